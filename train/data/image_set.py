@@ -1,0 +1,46 @@
+"""Images that are counted and labelled but not yet decoded, so that only the chosen ones take up memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from train.data.pixels import conform
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    """One part of a source, such as the training images of an .npz file.
+
+    Attributes:
+        origin: The file or folder, for messages.
+        names: A name for each image.
+        labels: A class name for each image, if known.
+        size: The height and width of the first image, or None if the source declares that they vary.
+        channels: 3 if any image is in colour, else 1.
+        read: Takes a set of indices, and the side that the images will be shrunk to, if any. Yields each of those
+            indices with its pixels, in any order.
+    """
+
+    origin: str
+    names: Sequence[str]
+    labels: np.ndarray | None
+    size: tuple[int, int] | None
+    channels: int
+    read: Callable[[set[int], int | None], Iterator[tuple[int, np.ndarray]]]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def load(self, indices: np.ndarray, shape: tuple[int, int, int], resize: bool, remedy: str) -> np.ndarray:
+        """Decodes the chosen images to `shape`. Without `resize`, another size is an error that ends in `remedy`."""
+        slots = {index: slot for slot, index in enumerate(indices.tolist())}
+        images = np.zeros((len(slots), *shape), dtype=np.float32)
+        for index, pixels in self.read(set(slots), max(shape[:2]) if resize else None):
+            if not resize and pixels.shape[:2] != shape[:2]:
+                raise ValueError(
+                    f"{self.origin}: {self.names[index]} is {pixels.shape[0]} high and {pixels.shape[1]} wide, "
+                    f"where {shape[0]} and {shape[1]} are expected. {remedy}"
+                )
+            images[slots[index]] = conform(pixels, shape)
+        return images

@@ -1,0 +1,143 @@
+"""CSV tables for training and for scoring."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from train.data import splits
+from train.data.dataset import Data, Split, fingerprint
+from train.data.labels import check_two_classes, class_indices, find_classes
+from train.data.messages import listing
+from train.data.numerals import is_numeric, parse_numbers
+from train.data.sheet import Sheet, read_sheet
+
+Task = Literal["auto", "classify", "regress"]
+
+# A target of whole numbers with no more distinct values than this is taken for classes.
+MAX_AUTO_CLASSES = 10
+
+
+def load_table(
+    path: str | Path, *, target: str, ignore: Sequence[str], task: Task, train_size: int | None, seed: int
+) -> Data:
+    """Returns a CSV table, split three ways.
+
+    Each `x` is a DataFrame indexed by row number: numbers are float64 with NaN for empty cells, and categories are
+    `str` objects with "" for empty cells. `y` holds int32 indices into `classes`, or float32 values to regress on.
+
+    Args:
+        path: The CSV file.
+        target: The column to predict.
+        ignore: Columns to leave out, such as identifiers.
+        task: "classify", "regress", or "auto" to tell from the target's values.
+        train_size: How many rows to train on, or None for about 70%.
+        seed: Fixes the splits.
+    """
+    if task not in ("auto", "classify", "regress"):
+        raise ValueError(f'`task` must be "auto", "classify" or "regress". Received: task={task!r}')
+    sheet = read_sheet(path, [target, *ignore])
+    target = sheet.column(target)
+    features = _features(sheet, left_out={target, *map(sheet.column, ignore)})
+    numeric = [name for name in [*features, target] if is_numeric(sheet.cells[name])]
+    numbers = parse_numbers(sheet, [*numeric, target] if task == "regress" else numeric)
+    for name in features:
+        if name not in numbers and _nearly_all_distinct(sheet.cells[name]):
+            raise ValueError(
+                f"{path}: the text in column {name!r} differs in nearly every row, as names, dates and identifiers do, "
+                f"so nothing can be learned from it. Leave it out with --ignore {name!r}."
+            )
+    x = pd.DataFrame({name: numbers[name] if name in numbers else _text(sheet, name) for name in features})
+
+    values = _present_targets(sheet, target, numbers[target] if target in numbers else _text(sheet, target))
+    y, classes = _encode_target(sheet, target, values, task)
+    strata = y if classes else splits.quantile_strata(y)
+    x = x.loc[values.index]
+    chosen = splits.split_three_ways(strata, train_size, seed, str(path))
+    train, validation, test = (Split(x.iloc[rows], y[rows]) for rows in chosen)
+    if len(np.unique(y[chosen[0]])) < 2:
+        raise ValueError(f"{path}: all training rows have the same {target!r}. Add rows, or raise --train-size.")
+    return Data(Path(path).name, fingerprint(_contents(x, y, chosen)), train, validation, test, classes)
+
+
+def read_rows(path: str | Path, *, numeric: Sequence[str], categorical: Sequence[str]) -> pd.DataFrame:
+    """Returns the rows to score, indexed by their numbers in the file.
+
+    The `numeric` and then the `categorical` columns come under the given names, typed as `load_table` types them.
+    The file's other columns follow as text.
+    """
+    sheet = read_sheet(path, [*numeric, *categorical])
+    spelling = {name: sheet.column(name) for name in [*numeric, *categorical]}
+    if len(set(spelling.values())) < len(spelling):
+        missing = [name for name in spelling if name not in sheet.cells]
+        raise ValueError(f"{path}: one column stands for two of the model's. Spell {listing(missing)} exactly.")
+    numbers = parse_numbers(sheet, [spelling[name] for name in numeric])
+    return pd.DataFrame(
+        {name: numbers[spelling[name]] for name in numeric}
+        | {name: _text(sheet, spelling[name]) for name in categorical}
+        | {name: _text(sheet, name) for name in sheet.cells if name not in spelling.values()}
+    )
+
+
+def _features(sheet: Sheet, left_out: set[str]) -> list[str]:
+    names = [name for name in sheet.cells if name not in left_out]
+    empty = [name for name in names if (sheet.cells[name] == "").all()]
+    if len(empty) == len(names):
+        raise ValueError(f"{sheet.origin}: no column is left to predict from. Add one, or ignore fewer.")
+    if empty:
+        print(f"{sheet.origin}: left out the empty column(s) {listing(empty)}.", file=sys.stderr)
+    return [name for name in names if name not in empty]
+
+
+def _present_targets(sheet: Sheet, target: str, values: pd.Series) -> pd.Series:
+    missing = values.isna() | (sheet.cells[target] == "")
+    if missing.all():
+        raise ValueError(f"{sheet.origin}: column {target!r} is empty. Fill it in, or name another --target.")
+    if missing.any():
+        print(
+            f"{sheet.origin}: left out {missing.sum()} of {len(missing)} rows that have no {target!r}; "
+            f"the first is row {missing.idxmax()}.",
+            file=sys.stderr,
+        )
+    return values[~missing]
+
+
+def _encode_target(sheet: Sheet, target: str, values: pd.Series, task: Task) -> tuple[np.ndarray, list[str] | None]:
+    origin = f"{sheet.origin}, column {target!r}"
+    if values.dtype == np.float64:
+        distinct = values.nunique()
+        few_codes = distinct <= min(MAX_AUTO_CLASSES, len(values) / 2) and (values % 1 == 0).all()
+        if task == "regress" or (task == "auto" and not few_codes):
+            return values.to_numpy(np.float32), None
+        spelled = sheet.cells[target][values.index]
+        # Codes keep their leading zeros; otherwise 1 and 1.0 are one class.
+        is_code = spelled.str.isdigit().all() and spelled.nunique() == distinct
+        values = spelled if is_code else values.map(lambda value: np.format_float_positional(value + 0.0, trim="-"))
+    if _nearly_all_distinct(values):
+        raise ValueError(
+            f"{origin}: nearly every row is a class of its own. Name another --target, or regress on numbers."
+        )
+    names = values.to_numpy(object)
+    classes = find_classes(names)
+    check_two_classes(classes, origin)
+    return class_indices(names, classes), classes
+
+
+def _nearly_all_distinct(cells: pd.Series) -> bool:
+    filled = cells[cells != ""]
+    return len(filled) >= 10 and filled.nunique() > 0.9 * len(filled)
+
+
+def _text(sheet: Sheet, column: str) -> pd.Series:
+    return sheet.cells[column].astype(object)
+
+
+def _contents(x: pd.DataFrame, y: np.ndarray, chosen: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    for rows in chosen:
+        for _, column in x.iloc[rows].items():
+            # Models see float32, and a spreadsheet rewrites the last digits of a float64.
+            yield column.to_numpy(object if column.dtype == object else np.float32)
+        yield y[rows]
