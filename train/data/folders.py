@@ -30,8 +30,9 @@ def open_folder(root: Path, labelled: bool) -> dict[str, ImageSet]:
     files = _find_images(root)
     tops = sorted({file.parts[0] for file in files})
     parts = {_PARTS.get(top.casefold(), ""): top for top in tops}
-    # "train" beside "bus" and "car" is a class, not a part.
-    if "train" not in parts or set(parts) == {"train", ""}:
+    # "train" beside "bus" and "car" is a class, not a part, unless it has class folders of its own.
+    is_class = set(parts) == {"train", ""} and any(file.parent.name == parts["train"] for file in files)
+    if "train" not in parts or is_class:
         return {"train": _image_set(root, files, labelled)}
     if extra := [top for top in tops if not _PARTS.get(top.casefold()) or top not in parts.values()]:
         raise ValueError(

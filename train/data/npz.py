@@ -35,7 +35,7 @@ def open_npz(path: Path, labelled: bool) -> dict[str, ImageSet]:
                 raise ValueError(f"{path}: {keys[images]} has no labels. Save them under the key {labels}.")
             parts[part] = _image_set(path, keys[images], keys.get(labels), labelled)
     if len(keys) == 1 and not parts and not labelled:
-        parts["train"] = _image_set(path, *keys.values(), None, labelled)
+        parts["train"] = _image_set(path, next(iter(keys.values())), None, labelled)
     if not parts:
         raise ValueError(
             f"{path}: no key names images; the file has {listing(keys.values())}. "

@@ -85,8 +85,10 @@ def _is_grey(image: Image.Image) -> bool:
 def _opened(file: Path | IO[bytes], origin: str) -> Iterator[Image.Image]:
     try:
         # Pillow warns of odd metadata and of large images that it still reads correctly.
-        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
-            yield image
+        with warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as stack:
+            # Given a path, Pillow maps a plain TIFF into memory, which scrambles a rotated one.
+            stream = stack.enter_context(file.open("rb")) if isinstance(file, Path) else file
+            yield stack.enter_context(Image.open(stream, formats=_FORMATS))
     except Image.DecompressionBombError as error:
         raise ValueError(f"{origin}: the image is too large ({cause(error)}). Save a smaller copy.") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:

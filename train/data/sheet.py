@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -88,7 +88,7 @@ def read_sheet(path: str | Path, expected: Sequence[str]) -> Sheet:
     return Sheet(str(path), _named_columns(path, cells, header), delimiter)
 
 
-def _records(file: TextIO, delimiter: str) -> "csv._reader":
+def _records(file: TextIO, delimiter: str) -> Iterator[list[str]]:
     file.seek(0)
     return csv.reader(iter(file.readline, ""), delimiter=delimiter, skipinitialspace=True)
 

@@ -13,7 +13,7 @@ from train.data.dataset import Data, Split, fingerprint
 from train.data.labels import check_two_classes, class_indices, find_classes
 from train.data.messages import listing
 from train.data.numerals import is_numeric, parse_numbers
-from train.data.sheet import Sheet, read_sheet
+from train.data.sheet import Sheet, match_key, read_sheet
 
 Task = Literal["auto", "classify", "regress"]
 
@@ -50,6 +50,7 @@ def load_table(
                 f"{path}: the text in column {name!r} differs in nearly every row, as names, dates and identifiers do, "
                 f"so nothing can be learned from it. Leave it out with --ignore {name!r}."
             )
+    _note_spellings(sheet, [name for name in [*features, target] if name not in numbers])
     x = pd.DataFrame({name: numbers[name] if name in numbers else _text(sheet, name) for name in features})
 
     values = _present_targets(sheet, target, numbers[target] if target in numbers else _text(sheet, target))
@@ -90,6 +91,15 @@ def _features(sheet: Sheet, left_out: set[str]) -> list[str]:
     if empty:
         print(f"{sheet.origin}: left out the empty column(s) {listing(empty)}.", file=sys.stderr)
     return [name for name in names if name not in empty]
+
+
+def _note_spellings(sheet: Sheet, columns: list[str]) -> None:
+    """Points out categories such as Yes and yes. They stay apart, because a and A can be different things."""
+    for name in columns:
+        spellings = pd.Series(sheet.cells[name].unique())
+        alike = spellings[spellings.map(match_key).duplicated(keep=False)]
+        if len(alike):
+            print(f"{sheet.origin}: column {name!r} counts {listing(alike)} as different values.", file=sys.stderr)
 
 
 def _present_targets(sheet: Sheet, target: str, values: pd.Series) -> pd.Series:
@@ -137,7 +147,7 @@ def _text(sheet: Sheet, column: str) -> pd.Series:
 
 def _contents(x: pd.DataFrame, y: np.ndarray, chosen: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
     for rows in chosen:
-        for _, column in x.iloc[rows].items():
+        for name in x:
             # Models see float32, and a spreadsheet rewrites the last digits of a float64.
-            yield column.to_numpy(object if column.dtype == object else np.float32)
+            yield x[name].to_numpy(object if x[name].dtype == object else np.float32)[rows]
         yield y[rows]

@@ -1,6 +1,7 @@
 """Images from TensorFlow Datasets."""
 
 import io
+import os
 import re
 import threading
 import urllib.error
@@ -34,7 +35,8 @@ def open_tfds(name: str, labelled: bool, train_size: int | None, image_size: int
     # Offline, each look at Google Cloud Storage retries for minutes, and TFDS has no public switch for them all.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     try:
-        builder = tfds.builder(name)
+        # TFDS itself reads the variable only once, as it is imported.
+        builder = tfds.builder(name, data_dir=os.environ.get("TFDS_DATA_DIR") or None)
     except tfds.core.DatasetNotFoundError:
         raise ValueError(f"{name}: there is no such file, folder or TFDS data set. Check the spelling.") from None
     except (ValueError, AssertionError, ImportError) as error:
@@ -117,7 +119,7 @@ def _prepare(builder: Any, name: str, config: Any) -> None:
     try:
         builder.download_and_prepare(download_config=config)
     except Exception as error:  # Each data set runs its own code here, with its own errors.
-        raise ValueError(f"{name}: TFDS could not prepare the data set ({cause(error)}). {remedy}") from None
+        raise ValueError(f"{name}: TFDS could not prepare the data set ({cause(error)}). {remedy}") from error
 
 
 def _answers(url: str) -> bool:
