@@ -1,0 +1,80 @@
+"""The few things that depend on Keras' backend. TensorFlow gets the tuned path; others run the same functions as is."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+
+#: A tensor of whichever backend Keras runs on.
+Tensor = Any
+
+ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
+if ON_TENSORFLOW:
+    import tensorflow as tf
+
+
+def fused(function: Callable[..., Tensor], tensors: dict[str, Any], **settings: Any) -> Tensor:
+    """Returns `function(**tensors, **settings)`, as one XLA kernel even in a graph that XLA does not compile.
+
+    The gradient is a second kernel that computes the function again, so no noise is kept for the backward pass.
+    Gradients flow only to entries of `tensors`, which may be nested. `settings` must be hashable.
+    """
+    if not ON_TENSORFLOW or tf.executing_eagerly():
+        return function(**tensors, **settings)
+    forward, backward = _kernels(function, tuple(settings.items()))
+
+    @tf.custom_gradient
+    def run(*flat: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
+        packed = tf.nest.pack_sequence_as(tensors, flat)
+        return forward(packed), lambda upstream: backward(packed, tf.convert_to_tensor(upstream))
+
+    return run(*[tf.convert_to_tensor(tensor) for tensor in tf.nest.flatten(tensors)])
+
+
+@functools.cache
+def _kernels(function: Callable[..., Tensor], settings: tuple[tuple[str, Any], ...]) -> list[Callable[..., Any]]:
+    def forward(tensors: dict[str, Any]) -> Tensor:
+        return function(**tensors, **dict(settings))
+
+    def backward(tensors: dict[str, Any], upstream: Tensor) -> list[Tensor]:
+        flat = tf.nest.flatten(tensors)
+        floats = [tensor for tensor in flat if tensor.dtype.is_floating]
+        with tf.GradientTape() as tape:
+            tape.watch(floats)
+            outputs = forward(tensors)
+        gradients = iter(tape.gradient(outputs, floats, upstream))
+        return [next(gradients) if tensor.dtype.is_floating else None for tensor in flat]
+
+    return [tf.function(kernel, jit_compile=True, autograph=False) for kernel in (forward, backward)]
+
+
+def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
+    """Returns `function` as a graph that reads variables afresh at each call."""
+    if not ON_TENSORFLOW:
+        return function
+    return tf.function(function, jit_compile=xla, autograph=False, reduce_retracing=True)
+
+
+def loop(start: int, stop: Tensor, body: Callable[[Tensor, Any], Any], state: Any) -> Any:
+    """Returns `state` after `state = body(i, state)` for each i in range, with one pass in memory at a time."""
+    if not ON_TENSORFLOW:
+        return functools.reduce(lambda carried, i: body(i, carried), range(start, int(stop)), state)
+    step = lambda i, carried: (i + 1, body(i, carried))  # noqa: E731
+    return tf.while_loop(lambda i, _: i < stop, step, (tf.constant(start), state), parallel_iterations=1)[1]
+
+
+def replica_id() -> Tensor:
+    """Returns the number of the replica that is running, which is 0 without a distribution strategy."""
+    context = tf.distribute.get_replica_context() if ON_TENSORFLOW and tf.distribute.has_strategy() else None
+    return 0 if context is None else context.replica_id_in_sync_group
+
+
+def has_gpu() -> bool:
+    """Returns whether TensorFlow sees a GPU."""
+    return ON_TENSORFLOW and bool(tf.config.list_logical_devices("GPU"))
+
+
+def is_dataset(data: Any) -> bool:
+    """Returns whether `data` is a `tf.data.Dataset`."""
+    return hasattr(data, "element_spec") and hasattr(data, "cardinality")

@@ -1,0 +1,150 @@
+"""One call that makes any Keras model noisy."""
+
+import collections
+import dataclasses
+import random
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import keras
+
+from nib_tfp import allocation, copying, learned_state, structure
+from nib_tfp.converted import NoisyFunctional, NoisySequential, NoisyWhole
+from nib_tfp.layers import Noisy, defaults, plan
+from nib_tfp.layers.options import OPTION_NAMES, Options
+from nib_tfp.stripping import strip_weights
+from nib_tfp.vae import VAE
+
+_TRAINING_HOOKS = ("train_step", "test_step", "compute_loss")
+
+
+def bottleneck(
+    model: keras.Model,
+    bits: allocation.Bits | None = None,
+    *,
+    total_bits: float | None = None,
+    layers: Collection[str] | None = None,
+    output_scale: bool | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> keras.Model:
+    """Returns a copy of a built `model` whose trainable weights pass through noise. The original is untouched.
+
+    Args:
+        bits: The capacity per parameter: one number, or numbers by layer name. By default each tensor gets its own,
+            from its fan-in and the network's depth.
+        total_bits: The capacity of the whole model, in place of `bits`.
+        layers: The names of the layers to make noisy. By default, all.
+        output_scale: Whether a fresh last layer gets a stored gain and offset (see `adapt`). By default it does,
+            unless the prior or its scale is your own choice.
+        seed: Makes the noise repeatable.
+        **options: Those of `layers.Noisy`: `noise_scale`, `prior`, `prior_scale`, `scale`, `beta`, `train_size` and
+            `pretrained`.
+
+    >>> import nib_tfp
+    >>> model = keras.Sequential([keras.Input((99,)), keras.layers.Dense(10, activation="softmax")])
+    >>> round(nib_tfp.report(bottleneck(model, total_bits=500)).nominal_bits)
+    500
+    """
+    if unknown := sorted(set(options) - set(OPTION_NAMES)):
+        raise ValueError(f"Unknown options {unknown}. Choose from: {', '.join(OPTION_NAMES)}")
+    settings = Options(None if isinstance(bits, Mapping) else bits, **options)
+    if total_bits is not None and (bits is not None or settings.noise_scale or settings.prior == "improper"):
+        raise ValueError(
+            "`total_bits` sets the noise. It goes with neither `bits`, `noise_scale` nor an improper prior."
+        )
+    if isinstance(bits, Mapping) and settings.noise_scale:
+        raise ValueError("`bits` and `noise_scale` both set the noise. Pass only one of them.")
+    _check(model)
+    # Converting again starts from the mean weights, so that noise never stacks.
+    source = strip_weights(model) if structure.find(model, Noisy) else model
+    if source is not model and structure.find(source, Noisy):
+        raise ValueError(f"Model '{model.name}' creates noisy layers itself. Use nib_tfp.set_capacity to change them.")
+    if output_scale is None:
+        output_scale = settings.capped and settings.prior_scale is None
+    converter = _Converter(source, settings, [layers] if isinstance(layers, str) else layers, seed)
+    if isinstance(source, VAE):
+        noisy = source.with_halves(converter.convert(source.encoder, False), converter.convert(source.decoder, False))
+    else:
+        noisy = converter.convert(source, output_scale)
+    wrappers = structure.find(noisy, Noisy)
+    if not wrappers:
+        raise ValueError(f"Model '{model.name}' has no trainable weights in the chosen layers. Unfreeze some.")
+    if total_bits is not None or isinstance(bits, Mapping):
+        allocation.set_capacity(noisy, bits, total_bits)
+    if settings.pretrained:
+        wrappers[0].declared = tuple(item.fingerprint for item in learned_state.uncovered(noisy))
+    copying.copy_compilation(model, noisy)
+    return noisy
+
+
+def _check(model: keras.Model) -> None:
+    if not isinstance(model, keras.Model):
+        raise ValueError(f"`model` must be a Keras 3 model. For one layer, use layers.Noisy. Received: {model!r}")
+    if not model.built and not (isinstance(model, VAE) and model.weights):
+        raise ValueError(
+            f"Model '{model.name}' has no weights yet. Build it first: start it with keras.Input, or call it on a batch."
+        )
+    if not model.weights:
+        raise ValueError(f"Model '{model.name}' has no weights, so there is nothing to limit.")
+
+
+class _Converter:
+    """Converts the graphs of one model with the same options, seeds and knowledge of what was trained."""
+
+    def __init__(self, model: keras.Model, options: Options, names: Collection[str] | None, seed: int | None) -> None:
+        self.options, self.past = options, plan.Inspection.of(model)
+        self.chosen = None if names is None else set().union(*allocation.variables_by_name(model, names).values())
+        self.depth = sum(defaults.is_kernel(weight) for weight in model.trainable_weights)
+        self.seeds = random.Random(random.getrandbits(64) if seed is None else seed)
+
+    def convert(self, model: keras.Model, output_scale: bool) -> keras.Model:
+        hooks = [name for name in _TRAINING_HOOKS if not getattr(type(model), name).__module__.startswith("keras.")]
+        layers = structure.leaves(model)
+        uses = collections.Counter(id(weight) for layer in layers for weight in layer.weights)
+        is_separable = structure.is_graph(model) and set(uses.values()) <= {1} and len(uses) == len(model.weights)
+        if is_separable:
+            heads = _heads(model) if output_scale and not hooks else []
+            kinds = (type(model), type(model)) if hooks else (NoisySequential, NoisyFunctional)
+            try:
+                return copying.rebuild(model, lambda layer: self._wrap(layer, any(layer is h for h in heads)), kinds)
+            except TypeError:
+                if not hooks:
+                    raise
+        if hooks:
+            raise ValueError(
+                f"{type(model).__name__} has its own `{hooks[0]}`, which a converted copy could not run. Convert the "
+                "networks inside it and construct it around those, or wrap its layers in nib_tfp.layers.Noisy."
+            )
+        whole = self._wrap(model, output_scale)
+        return NoisyWhole(whole, name=model.name) if isinstance(whole, Noisy) else whole
+
+    def _wrap(self, layer: keras.Layer, is_head: bool) -> keras.Layer:
+        copy = copying.copy_layer(layer)
+        pairs = list(zip(*([w for _, ws in structure.owners(m) for w in ws] for m in (layer, copy)), strict=True))
+        past = plan.Inspection(
+            {id(new) for old, new in pairs if id(old) in self.past.trained},
+            {id(new): self.past.constants[id(old)] for old, new in pairs if id(old) in self.past.constants},
+        )
+        chosen = {id(new) for old, new in pairs if self.chosen is None or id(old) in self.chosen}
+        plans = plan.plan_tensors(copy, self.options, past, chosen, self.depth)
+        if not plans:
+            return copy
+        if is_head:
+            plan.plan_output_scale(copy, plans, past)
+        tensors, seed = [dataclasses.asdict(tensor) for tensor in plans], self.seeds.getrandbits(31)
+        return Noisy(copy, **dataclasses.asdict(self.options), tensors=tensors, past=past, seed=seed, name=layer.name)
+
+
+def _heads(model: keras.Model) -> list[keras.Layer]:
+    """Returns the last layer with weights before each output."""
+    if isinstance(model, keras.Sequential):
+        return [layer for layer in structure.leaves(model) if layer.weights][-1:]
+    heads = []
+    for layer in structure.output_layers(model):
+        while not getattr(layer, "weights", None) and isinstance(getattr(layer, "input", None), keras.KerasTensor):
+            if (earlier := layer.input._keras_history.operation) is layer:
+                break
+            layer = earlier
+        heads += _heads(layer) if structure.is_graph(layer) else [layer]
+    return heads

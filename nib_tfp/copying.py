@@ -1,0 +1,153 @@
+"""Independent copies of a user's layers and graphs."""
+
+import contextlib
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+from keras import ops
+
+from nib_tfp import learned_state, structure
+from nib_tfp.layers import scope
+
+
+class Borrowed(keras.Model):
+    """A copy of a layer that Keras cannot construct again: it owns new variables and runs the original on them."""
+
+    def __init__(self, original: keras.Layer) -> None:
+        super().__init__(name=original.name, dtype=original.variable_dtype, autocast=False)
+        self.original = lambda: original  # A function, so that Keras does not track the original's variables.
+        self.supports_masking = original.supports_masking
+        for variable in scope.all_state(original):
+            self.add_weight(
+                shape=variable.shape,
+                initializer="zeros",
+                dtype=variable.dtype,
+                trainable=variable.trainable,
+                regularizer=variable.regularizer,
+                constraint=variable.constraint,
+                aggregation=variable.aggregation,
+                name=variable.name,
+            ).assign(ops.convert_to_numpy(variable))
+        sources = sorted(scope.all_state(original), key=lambda variable: not variable.trainable)
+        pairs = list(zip(sources, self.weights, strict=True))
+        self.pairs = lambda: pairs
+        self.built = True
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        bindings = [(source, own.value, own) for source, own in self.pairs()]
+        return scope.run_on(self, bindings, lambda: self.original()(inputs, training=training))
+
+    def stand_ins(self) -> Iterator[tuple[keras.Layer, list[keras.Variable]]]:
+        own = {id(source): copy for source, copy in self.pairs()}
+        for owner, weights in structure.owners(self.original()):
+            yield owner, [own[id(weight)] for weight in weights]
+
+    def get_config(self) -> dict[str, Any]:
+        raise ValueError(
+            f"Keras cannot construct '{self.name}' again from its configuration, so it cannot be saved whole. Give "
+            f"{type(self.original()).__name__} and its layers a complete `get_config`, or use `save_weights`."
+        )
+
+
+def copy_layer(layer: keras.Layer) -> keras.Layer:
+    """Returns a layer that computes what `layer` does and shares no variable with it."""
+    if isinstance(layer, Borrowed):
+        copy = Borrowed(layer.original())
+    elif isinstance(layer, keras.layers.Lambda) or (not layer.variables and learned_state.vocabularies(layer)):
+        return layer  # Nothing here trains, and its configuration would lose the function's globals or the vocabulary.
+    else:
+        try:
+            copy = _constructed_again(layer)
+        except Exception:  # A user's constructor can raise anything.
+            return Borrowed(layer) if layer.variables else layer
+    for source, target in zip(layer.weights, copy.weights, strict=True):
+        target.assign(ops.convert_to_numpy(source))  # Through NumPy, or JAX would share the buffer.
+        target.trainable = source.trainable
+    for normalization in structure.find(copy, keras.layers.Normalization):
+        normalization.finalize_state()
+    return copy
+
+
+def _constructed_again(layer: keras.Layer) -> keras.Layer:
+    with keras.saving.custom_object_scope(custom_objects(layer)), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if isinstance(layer, keras.Model):
+            # Only a file keeps tied layers tied and vocabularies whole. We wrote this one, so it is safe to run.
+            with tempfile.TemporaryDirectory() as folder:
+                layer.save(path := Path(folder, "copy.keras"))
+                copy = keras.saving.load_model(path, compile=False, safe_mode=False)
+        else:
+            copy = type(layer).from_config(layer.get_config())
+            copy.build_from_config(layer.get_build_config())
+    if _outline(copy) != _outline(layer):
+        raise ValueError("The configuration is incomplete.")
+    return copy
+
+
+def _outline(layer: keras.Layer) -> list[Any]:
+    """Returns what a faithful copy has in common with `layer`, short of the weights' values."""
+    settings = [
+        {key: value for key, value in vars(inner).items() if isinstance(value, int | float) and key not in _RUN_STATE}
+        for inner in structure.walk(layer)
+        if not type(inner).__module__.startswith(("keras.", "nib_tfp."))
+    ]
+    public = [{key: value for key, value in found.items() if not key.startswith("_")} for found in settings]
+    return [public, [tuple(weight.shape) for weight in layer.weights], list(learned_state.vocabularies(layer).values())]
+
+
+_RUN_STATE = ("built", "compiled", "stop_training", "stop_evaluating", "stop_predicting", "steps_per_execution")
+
+
+def custom_objects(model: keras.Layer) -> dict[str, Any]:
+    """Returns the user's own classes and functions that `model` holds, by the names that Keras saves them under."""
+    found, seen, pending = {}, set(), [model]
+    while pending:
+        value = pending.pop()
+        if id(value) in seen or not (callable(value) or isinstance(value, keras.Optimizer)):
+            continue
+        seen.add(id(value))
+        named = value if hasattr(value, "__name__") else type(value)
+        if not (getattr(named, "__module__", None) or "").startswith(("keras.", "nib_tfp.")):
+            found[named.__name__] = named
+        if hasattr(value, "get_config") and not isinstance(value, type):
+            pending.extend(keras.tree.flatten(list(vars(value).values())))
+    return found
+
+
+def copy_compilation(source: keras.Model, target: keras.Model) -> None:
+    """Compiles `target` as `source` was, with a new optimizer and metrics, where Keras can construct them again."""
+    if source.compiled:
+        with contextlib.suppress(TypeError, ValueError, NotImplementedError):
+            with keras.saving.custom_object_scope(custom_objects(source)):
+                config = keras.saving.deserialize_keras_object(source.get_compile_config())
+            target.compile(**config)
+
+
+def rebuild(
+    model: keras.Model, replace: Callable[[keras.Layer], keras.Layer], kinds: tuple[Any, Any] | None = None
+) -> keras.Model:
+    """Returns an uncompiled graph like `model` in which `replace(layer)` stands for each layer, in nested graphs too.
+
+    `kinds` are the Sequential and functional classes for the outermost graph.
+    """
+    replacements: dict[int, Any] = {}
+
+    def replaced(node: Any) -> Any:
+        if id(node) not in replacements and isinstance(node, keras.Layer):
+            replacements[id(node)] = graph(node) if structure.is_graph(node) else replace(node)
+        return replacements.get(id(node), node)
+
+    def graph(source: keras.Model, sequential: Any = keras.Sequential, functional: Any = keras.Model) -> keras.Model:
+        if isinstance(source, keras.Sequential):
+            inputs = [
+                keras.Input(batch_shape=x.shape, dtype=x.dtype, name=x.name) for x in getattr(source, "inputs", [])
+            ]
+            return sequential([*inputs, *map(replaced, source.layers)], name=source.name)
+        clone = keras.models.clone_model(keras.Model(source.input, source.output), clone_function=replaced)
+        return functional(clone.input, clone.output, name=source.name)
+
+    return graph(model, *(kinds or ()))

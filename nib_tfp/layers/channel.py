@@ -1,0 +1,48 @@
+"""The Gaussian channel of one tensor, as pure functions of its state.
+
+A state maps "variable" and "scales" (prior, noise) to tensors, and where they apply "centre" and "log_scale".
+"""
+
+from keras import ops
+
+from nib_tfp.backend import Tensor
+from nib_tfp.layers import generator
+
+State = dict[str, Tensor]
+
+
+def deviation(state: State) -> Tensor:
+    """Returns the variable's distance from the prior's centre."""
+    return state["variable"] - state["centre"] if "centre" in state else state["variable"]
+
+
+def shrinkage(state: State, cap: str | None) -> Tensor:
+    """Returns the factor that brings the deviation within the prior: one for the "tensor", or one for each "row"."""
+    if cap is None:
+        return 1.0
+    squares = ops.square(deviation(state))
+    power = ops.mean(squares, axis=-1, keepdims=True) if cap == "row" else ops.mean(squares)
+    limit = ops.stop_gradient(ops.square(state["scales"][0]))
+    return ops.rsqrt(ops.maximum(power / limit, 1.0))
+
+
+def mean(state: State, cap: str | None) -> Tensor:
+    """Returns the mean of the weights that the network uses."""
+    if cap is None:
+        return state["variable"]
+    shrunk = deviation(state) * shrinkage(state, cap)
+    return state["centre"] + shrunk if "centre" in state else shrunk
+
+
+def noise_scale(state: State) -> Tensor:
+    """Returns the noise's standard deviation: one number, or one per weight if it is learned."""
+    return ops.exp(state["log_scale"]) if "log_scale" in state else ops.stop_gradient(state["scales"][1])
+
+
+def draw(state: State, key: Tensor, cap: str | None, stream: int, positions: Tensor = None) -> Tensor:
+    """Returns noisy weights. If `state` holds part of a tensor, `positions` says where in it that part lies."""
+    variable = state["variable"]
+    noise = (
+        generator.normal(key, variable, stream) if positions is None else generator.normal_at(key, positions, stream)
+    )
+    return mean(state, cap) + noise_scale(state) * ops.cast(noise, variable.dtype)

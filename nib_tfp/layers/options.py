@@ -1,0 +1,79 @@
+"""The options that the noisy layers and `bottleneck` share."""
+
+import dataclasses
+import math
+import numbers
+
+PRIORS = ("capped", "gaussian", "improper")
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Checked settings of the noise. `layers.Noisy` describes each."""
+
+    bits: float | None = None
+    noise_scale: float | None = None
+    prior: str = "capped"
+    prior_scale: float | None = None
+    scale: str = "fixed"
+    beta: float = 1.0
+    train_size: int | None = None
+    pretrained: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("bits", "noise_scale", "prior_scale", "beta", "train_size"):
+            if (value := getattr(self, name)) is not None:
+                number = positive(name, value, infinite=name == "bits")
+                object.__setattr__(self, name, int(number) if name == "train_size" else number)
+        for name, choices in (("prior", PRIORS), ("scale", ("fixed", "learned")), ("pretrained", (None, True, False))):
+            if getattr(self, name) not in choices:
+                raise ValueError(f"`{name}` must be one of {choices}. Received: {name}={getattr(self, name)!r}")
+        if self.bits is not None and self.noise_scale is not None:
+            raise ValueError("`bits` and `noise_scale` both set the noise. Pass only one of them.")
+        if self.penalized and self.train_size is None:
+            what, instead = (
+                ("A learned scale", 'scale="fixed"') if self.learned else ("The Gaussian prior", 'prior="capped"')
+            )
+            raise ValueError(
+                f"{what} needs `train_size`, the number of training examples, to weigh the prior against the data. "
+                f"Pass it, or use {instead}. Received: train_size=None"
+            )
+        if self.learned and (self.prior == "improper" or self.bits == math.inf):
+            raise ValueError(
+                "A learned scale needs a proper prior and finite `bits` to start from, or it shrinks to 0."
+            )
+        if not self.learned and self.beta != 1:
+            raise ValueError(
+                f'`beta` weighs the KL of a learned scale. Add scale="learned". Received: beta={self.beta}'
+            )
+
+    @property
+    def learned(self) -> bool:
+        return self.scale == "learned"
+
+    @property
+    def capped(self) -> bool:
+        return self.prior == "capped" and not self.learned
+
+    @property
+    def penalized(self) -> bool:
+        return self.prior == "gaussian" or self.learned
+
+
+OPTION_NAMES = tuple(field.name for field in dataclasses.fields(Options))
+
+
+def positive(name: str, value: object, infinite: bool = False) -> float:
+    """Returns `value` as a float, or raises an error that names it."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if number > 0 and (infinite or math.isfinite(number)):
+            return number
+    raise ValueError(f"`{name}` must be a positive number{' or inf' * infinite}. Received: {name}={value!r}")
+
+
+def count(name: str, value: object, least: int = 1) -> int:
+    """Returns `value` as an int, or raises an error that names it."""
+    if isinstance(value, numbers.Integral) and int(value) >= least:
+        return int(value)
+    raise ValueError(f"`{name}` must be a whole number, at least {least}. Received: {name}={value!r}")

@@ -1,0 +1,143 @@
+"""Deciding, for each tensor of a layer, its prior and its noise, and creating the state for them."""
+
+import dataclasses
+import math
+from collections.abc import Collection
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from nib_tfp import structure
+from nib_tfp.layers import defaults, origin
+from nib_tfp.layers.options import Options
+from nib_tfp.layers.weight import DECLARED, FRESH, TRAINED, NoisyWeight, Penalty, noise_for
+
+#: An output with more units than this shares one gain and offset, as each stored number costs 32 bits.
+MAX_SCALED_UNITS = 8
+
+
+@dataclasses.dataclass
+class TensorPlan:
+    """All that is saved in a layer's configuration about one tensor."""
+
+    index: int  # In the wrapped layer's `weights`.
+    prior_scale: float
+    noise_scale: float
+    origin: int = FRESH
+    #: The gain and offset of a scaled output are held by its kernel's plan: their length, and whether it has an offset.
+    scaled_units: int = 0
+    shifted: bool = False
+
+
+@dataclasses.dataclass
+class Inspection:
+    """What built layers show about their past: which weights were trained, and their constants at the start."""
+
+    trained: set[int] = dataclasses.field(default_factory=set)
+    constants: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: keras.Layer) -> "Inspection":
+        found, verdicts = cls(), []
+        owners = list(structure.owners(model))
+        for owner, weights in owners:
+            initial = origin.initial_values(owner)
+            verdicts.append(origin.has_moved(weights, initial))
+            for weight, values in zip(weights, initial or [], strict=False):
+                if not defaults.is_kernel(weight):
+                    found.constants[id(weight)] = ops.convert_to_numpy(origin.constant_part(values))
+        for (_, weights), trained in zip(owners, origin.settle(verdicts), strict=True):
+            found.trained.update(id(weight) for weight in weights if trained)
+        return found
+
+
+def plan_tensors(
+    layer: keras.Layer, options: Options, past: Inspection, only: Collection[int] | None = None, depth: int = 1
+) -> list[TensorPlan]:
+    """Returns a plan for each trainable weight of `layer`, or for those whose `id` is in `only`."""
+    plans = []
+    for index, (owner, weight, siblings) in enumerate(_described(layer)):
+        if not weight.trainable or (only is not None and id(weight) not in only):
+            continue
+        fan_in = defaults.fan_in(owner, weight, siblings)
+        trained = id(weight) in past.trained and options.pretrained is not False
+        size = None
+        if trained:
+            size = float(ops.sqrt(ops.mean(ops.square(weight)))) if defaults.is_kernel(weight) else 0.0
+        prior_scale = options.prior_scale or defaults.prior_scale(fan_in, size)
+        default_bits = math.log2(1 + defaults.signal_to_noise(fan_in, trained, depth)) / 2
+        if options.learned:
+            default_bits = max(default_bits, 3)  # Start quiet: the KL raises the scales that the data does not need.
+        noise_scale = options.noise_scale or noise_for(options.bits or default_bits, prior_scale)
+        source = DECLARED if options.pretrained else TRAINED if trained else FRESH
+        plans.append(TensorPlan(index, prior_scale, noise_scale, source))
+    return plans
+
+
+def create_weights(
+    holder: keras.Layer, layer: keras.Layer, options: Options, plans: list[TensorPlan], past: Inspection
+) -> tuple[NoisyWeight, ...]:
+    """Adds the state that `plans` need to `holder`, and the prior's penalty to the weights of `layer`."""
+    described = _described(layer)
+
+    def add(name: str, shape: Any, fill: Any, trainable: bool = False) -> keras.Variable:
+        # Keras may run initializers later, in a trace, so `fill` is a function where it reads another weight.
+        def initializer(shape: Any, dtype: Any = None) -> Any:
+            return ops.zeros(shape, dtype) + ops.convert_to_tensor(fill() if callable(fill) else fill, dtype)
+
+        return holder.add_weight(shape=shape, initializer=initializer, trainable=trainable, name=name, autocast=False)
+
+    # Trainable state comes first, so that a frozen layer lists its weights in the same order.
+    variables = [described[plan.index][1] for plan in plans]
+    log_scales = [
+        add(f"log_scale_{i}", variable.shape, math.log(plan.noise_scale), trainable=True) if options.learned else None
+        for i, (plan, variable) in enumerate(zip(plans, variables, strict=True))
+    ]
+    weights, output_scales = [], {}
+    for i, plan in enumerate(plans):
+        owner, variable, siblings = described[plan.index]
+        cap = ("row" if isinstance(owner, keras.layers.Embedding) else "tensor") if options.capped else None
+        scales = add(f"scales_{i}", (3,), [plan.prior_scale, plan.noise_scale, plan.origin])
+        weight = NoisyWeight(variable, owner.name, defaults.fan_in(owner, variable, siblings), options, cap, i, scales)
+        weight.log_scale = log_scales[i]
+        if plan.origin != FRESH:
+            weight.centre = add(f"centre_{i}", variable.shape, lambda v=variable: v.value)
+        elif not defaults.is_kernel(variable):
+            constants = past.constants.get(id(variable), lambda v=variable: origin.constant_part(v.value))
+            weight.centre = add(f"centre_{i}", variable.shape, constants)
+        if plan.scaled_units:
+            shape = (plan.scaled_units,)
+            output_scales[id(owner)] = (
+                add(f"gain_{i}", shape, 1),
+                add(f"offset_{i}", shape, 0) if plan.shifted else None,
+            )
+        if id(owner) in output_scales:
+            weight.gain, offset = output_scales[id(owner)]
+            weight.offset = offset if variable.name == "bias" else None
+        if options.penalized:
+            earlier = variable.regularizer
+            weight.penalty = Penalty(weight, earlier.users_regularizer if isinstance(earlier, Penalty) else earlier)
+            variable.regularizer = weight.penalty
+            if weight.log_scale is not None:
+                weight.log_scale.regularizer = weight.penalty.on_log_scales
+        weights.append(weight)
+    return tuple(weights)
+
+
+def plan_output_scale(layer: keras.Layer, plans: list[TensorPlan], past: Inspection) -> None:
+    """Gives the last dense or convolutional part of `layer` a stored gain and offset, if it is fresh and noisy."""
+    described = _described(layer)
+    owner, _, weights = described[plans[-1].index]
+    own = [plan for plan in plans if described[plan.index][0] is owner]
+    kinds = (keras.layers.Dense, keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
+    if type(owner) in kinds and len(own) == len(weights) == 1 + owner.use_bias and id(weights[0]) not in past.trained:
+        units = weights[0].shape[-1]
+        own[0].shifted = owner.use_bias and getattr(owner.activation, "__name__", "") in ("linear", "relu", "softplus")
+        own[0].scaled_units = units if own[0].shifted and units <= MAX_SCALED_UNITS else 1
+
+
+def _described(layer: keras.Layer) -> list[tuple[keras.Layer, keras.Variable, list[keras.Variable]]]:
+    by_id = {id(w): (owner, w, weights) for owner, weights in structure.owners(layer) for w in weights}
+    return [by_id[id(weight)] for weight in layer.weights]

@@ -1,0 +1,143 @@
+"""Calls that never form the noisy weights: per-example noise for dense layers and convolutions, rows for embeddings."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from nib_tfp import backend
+from nib_tfp.backend import Tensor
+from nib_tfp.layers import channel, generator
+from nib_tfp.layers.stochastic import Noise
+from nib_tfp.layers.weight import NoisyWeight
+
+_CONVOLUTIONS = (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
+
+#: For each spatial axis: the kernel's size, the stride, the dilation, and the padding before and after.
+Windows = tuple[tuple[int, int, int, int, int], ...]
+
+
+def is_plain(layer: keras.Layer, weights: Sequence[NoisyWeight]) -> bool:
+    """Returns whether `layer` does only what its Keras class does, on exactly these weights."""
+    expected = ["embeddings"] if type(layer) is keras.layers.Embedding else ["kernel", "bias"][: len(layer.weights)]
+    names = [weight.variable.name for weight in weights]
+    return names == expected and len(layer.weights) == len(names) and layer.activity_regularizer is None
+
+
+def call(layer: keras.Layer, weights: Sequence[NoisyWeight], inputs: Tensor, noise: Noise | None) -> Tensor | None:
+    """Returns the outputs of a plain `layer`, or None if this call has no shortcut."""
+    if type(layer) is keras.layers.Embedding:
+        return _look_up(layer, weights[0], inputs, noise)
+    if noise is not None and not noise.per_example:
+        return None
+    if type(layer) is keras.layers.Dense:
+        # A sequence uses each weight many times, so it gets one real draw for all of its steps.
+        return _affine(layer, weights, inputs, noise, ops.matmul, ()) if len(inputs.shape) == 2 else None
+    if type(layer) in _CONVOLUTIONS and layer.groups == 1 and layer.data_format == "channels_last":
+        sizes = inputs.shape[1:-1]
+        if layer.padding != "causal" and all(isinstance(size, int) for size in sizes):
+            return _affine(layer, weights, inputs, noise, layer.convolution_op, _windows(layer, sizes))
+    return None
+
+
+def _look_up(layer: keras.Layer, table: NoisyWeight, ids: Tensor, noise: Noise | None) -> Tensor:
+    ids = ops.cast(ids, "int32")
+    parts = {"variable": table.variable, "centre": table.centre, "log_scale": table.log_scale}
+    state = {name: ops.take(part, ids, axis=0) for name, part in parts.items() if part is not None}
+    state["scales"] = ops.convert_to_tensor(table.scales)
+    if noise is None:
+        return ops.cast(channel.mean(state, table.cap), layer.compute_dtype)
+    rows = backend.fused(_draw_rows, {"state": state, "key": noise.key, "ids": ids}, cap=table.cap)
+    return ops.cast(rows, layer.compute_dtype)
+
+
+def _draw_rows(state: channel.State, key: Tensor, ids: Tensor, cap: str | None) -> Tensor:
+    width = state["variable"].shape[-1]
+    return channel.draw(state, key, cap, 0, ops.expand_dims(ids, -1) * width + ops.arange(width, dtype="int32"))
+
+
+def _affine(
+    layer: keras.Layer,
+    weights: Sequence[NoisyWeight],
+    inputs: Tensor,
+    noise: Noise | None,
+    linear: Any,
+    windows: Windows,
+) -> Tensor:
+    dtype, kernel = layer.compute_dtype, weights[0]
+    inputs = ops.cast(inputs, dtype)
+    states = [weight.state() for weight in weights]
+    # Around a centre of 0 the cap is one factor, which is cheaper to apply to the outputs than to the kernel.
+    matrix = states[0]["variable"] if kernel.centre is None else channel.mean(states[0], kernel.cap)
+    tensors = {"signal": linear(inputs, ops.cast(matrix, dtype)), "states": states}
+    for name, part in (("gain", kernel.gain), ("offset", weights[-1].offset)):
+        if part is not None:
+            tensors[name] = ops.convert_to_tensor(part)
+    # Other activations stay outside: Keras' losses look behind a softmax or sigmoid for its logits.
+    relu = layer.activation is keras.activations.relu
+    settings = {"cap": kernel.cap, "windows": windows, "relu": relu}
+    if noise is None:
+        outputs = _finish(**tensors, **settings)
+    else:
+        tensors["key"] = noise.key
+        if kernel.log_scale is None:
+            tensors["inputs"] = inputs
+        else:
+            squares = ops.square(ops.cast(inputs, layer.variable_dtype))
+            tensors["variance"] = linear(squares, ops.exp(2 * states[0]["log_scale"]))
+        outputs = backend.fused(_finish, tensors, **settings)
+    return outputs if relu else layer.activation(outputs)
+
+
+def _finish(
+    signal: Tensor,
+    states: list[channel.State],
+    cap: str | None,
+    windows: Windows,
+    relu: bool,
+    key: Tensor = None,
+    inputs: Tensor = None,
+    variance: Tensor = None,
+    gain: Tensor = None,
+    offset: Tensor = None,
+) -> Tensor:
+    """Turns inputs times kernel into the layer's outputs: the cap, the bias, and each output's own noise."""
+    kernel, *bias = states
+    dtype = kernel["variable"].dtype
+    outputs = ops.cast(signal, dtype) * channel.shrinkage(kernel, None if "centre" in kernel else cap)
+    if bias:
+        outputs += channel.mean(bias[0], cap)
+    if key is not None:
+        if variance is None:
+            # With one scale for the whole kernel, the variance needs only the inputs' norm.
+            energy = ops.sum(ops.square(ops.cast(inputs, dtype)), axis=-1, keepdims=True)
+            variance = _box_filter(energy, windows) * ops.square(channel.noise_scale(kernel))
+        if bias:
+            variance += ops.square(channel.noise_scale(bias[0]))
+        # The floor keeps the root's gradient finite where the inputs are all 0.
+        outputs += ops.sqrt(ops.maximum(variance, 1e-24)) * ops.cast(generator.normal(key, signal), dtype)
+    outputs = outputs if gain is None else outputs * ops.stop_gradient(gain)
+    outputs = outputs if offset is None else outputs + ops.stop_gradient(offset)
+    return ops.cast(ops.relu(outputs) if relu else outputs, signal.dtype)
+
+
+def _windows(layer: keras.Layer, sizes: Sequence[int]) -> Windows:
+    windows = []
+    for size, taps, stride, dilation in zip(sizes, layer.kernel_size, layer.strides, layer.dilation_rate, strict=True):
+        needed = (math.ceil(size / stride) - 1) * stride + (taps - 1) * dilation + 1
+        padding = max(needed - size, 0) if layer.padding == "same" else 0
+        windows.append((taps, stride, dilation, padding // 2, padding - padding // 2))
+    return tuple(windows)
+
+
+def _box_filter(energy: Tensor, windows: Windows) -> Tensor:
+    """Sums `energy` over each of a convolution's windows, one axis at a time."""
+    if windows:
+        energy = ops.pad(energy, [(0, 0), *[window[3:] for window in windows], (0, 0)])
+    for axis, (taps, stride, dilation, _, _) in enumerate(windows, start=1):
+        span = energy.shape[axis] - (taps - 1) * dilation
+        starts = range(0, taps * dilation, dilation)
+        energy = sum(energy[(*[slice(None)] * axis, slice(start, start + span, stride))] for start in starts)
+    return energy

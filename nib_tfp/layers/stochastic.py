@@ -1,0 +1,64 @@
+"""When our layers are noisy, and where their randomness comes from."""
+
+import contextlib
+import contextvars
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from nib_tfp import backend
+from nib_tfp.backend import Tensor
+
+
+class Noise(NamedTuple):
+    """The noise for one call of a layer."""
+
+    key: Tensor
+    per_example: bool
+
+
+_held: contextvars.ContextVar[dict[int, Noise] | None] = contextvars.ContextVar("held_noise", default=None)
+
+
+class Stochastic(keras.Layer):
+    """A layer that is noisy in training and inside `drawing`, and deterministic otherwise."""
+
+    def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.seed = seed
+        self.seed_generator = keras.random.SeedGenerator(seed)
+
+    def next_noise(self, training: bool | None) -> Noise | None:
+        """Returns the noise for this call, or None if it runs on the means."""
+        held = _held.get()
+        if held is not None:
+            return held.get(id(self))
+        if not training:
+            return None
+        # Replicas share the generator's state, so their number is the key's third word.
+        replica = ops.reshape(ops.cast(backend.replica_id(), "int32"), (1,))
+        return Noise(ops.concatenate([ops.cast(self.seed_generator.next(), "int32"), replica]), per_example=True)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "seed": self.seed}
+
+
+def layer_key(draw: Tensor, position: int) -> Tensor:
+    """Returns the key of a model's layer number `position` for `draw`, two int32 words: a seed and a count."""
+    return ops.concatenate([ops.cast(draw, "int32"), ops.convert_to_tensor([-1 - position], "int32")])
+
+
+@contextlib.contextmanager
+def drawing(layers: Sequence[Stochastic], draw: Tensor, per_example: Collection[Stochastic] = ()) -> Iterator[None]:
+    """Runs `layers` on one real draw of their weights, whatever `training` says, and all others on their means.
+
+    Those in `per_example` give each example a draw of its own, which is exact for a dense layer used once.
+    """
+    separate = {id(layer) for layer in per_example}
+    token = _held.set({id(layer): Noise(layer_key(draw, i), id(layer) in separate) for i, layer in enumerate(layers)})
+    try:
+        yield
+    finally:
+        _held.reset(token)

@@ -1,0 +1,167 @@
+"""One noisy tensor: its state, its prior's penalty, and the bits that it holds."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from nib_tfp import backend, capacity
+from nib_tfp.backend import Tensor
+from nib_tfp.layers import channel
+from nib_tfp.layers.options import Options
+
+#: Where a prior's centre came from. Only `certify` tells the last two apart.
+FRESH, TRAINED, DECLARED = 0, 1, 2
+
+
+@dataclasses.dataclass(eq=False)
+class NoisyWeight:
+    """A tensor of a `Noisy` layer. `posterior` and `prior` are TFP distributions over its entries.
+
+    >>> from nib_tfp.layers import NoisyDense
+    >>> layer = NoisyDense(3, bits=2)
+    >>> layer.build((None, 4))
+    >>> kernel, bias = layer.noisy_weights
+    >>> kernel.posterior.batch_shape.as_list(), round(kernel.nominal_bits)
+    ([4, 3], 24)
+    """
+
+    variable: keras.Variable
+    owner_name: str
+    fan_in: int
+    options: Options
+    cap: str | None
+    stream: int
+    #: The prior scale, the noise scale and the origin. They are a variable so that they travel with the weights.
+    scales: keras.Variable
+    centre: keras.Variable | None = None
+    log_scale: keras.Variable | None = None
+    #: What the network multiplies this tensor by and adds to it, if it makes a scaled output.
+    gain: keras.Variable | None = None
+    offset: keras.Variable | None = None
+    penalty: "Penalty | None" = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.owner_name}/{self.variable.name}"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.variable.shape)
+
+    @property
+    def prior_scale(self) -> float:
+        return float(_numpy(self.scales)[0])
+
+    @property
+    def noise_scale(self) -> np.ndarray:
+        return _numpy(channel.noise_scale(self.state()))
+
+    @property
+    def origin(self) -> int:
+        return int(_numpy(self.scales)[2])
+
+    def set_bits(self, bits: float) -> None:
+        self.scales.assign([self.prior_scale, noise_for(bits, self.prior_scale), self.origin])
+
+    def state(self) -> channel.State:
+        parts = {"variable": self.variable, "scales": self.scales, "centre": self.centre, "log_scale": self.log_scale}
+        return {name: ops.convert_to_tensor(part) for name, part in parts.items() if part is not None}
+
+    def value(self, key: Tensor = None) -> Tensor:
+        """Returns the tensor as the network uses it: the draw for `key`, or the mean."""
+        if key is None:
+            value = channel.mean(self.state(), self.cap)
+        else:
+            value = backend.fused(channel.draw, {"state": self.state(), "key": key}, cap=self.cap, stream=self.stream)
+        value = value if self.gain is None else value * self.gain.value
+        return value if self.offset is None else value + self.offset.value
+
+    @property
+    def posterior(self) -> Any:
+        """The distribution of the noisy weights, before any output scale."""
+        from nib_tfp.distributions import FixedScaleNormal, tfd
+
+        state = self.state()
+        kind = tfd.Normal if self.options.learned else FixedScaleNormal
+        return kind(channel.mean(state, self.cap), channel.noise_scale(state))
+
+    @property
+    def prior(self) -> Any:
+        """The Gaussian prior, or None for the improper one."""
+        from nib_tfp.distributions import tfd
+
+        state = self.state()
+        centre = state.get("centre", ops.zeros_like(state["variable"]))
+        return None if self.options.prior == "improper" else tfd.Normal(centre, state["scales"][0])
+
+    @property
+    def power(self) -> float:
+        """The mean squared distance of the means from the prior's centre."""
+        centre = 0.0 if self.centre is None else _numpy(self.centre)
+        return float(np.mean((_numpy(channel.mean(self.state(), self.cap)) - centre) ** 2))
+
+    def kl_nats(self, prior_variance: float | None = None) -> float:
+        """Returns the KL from the noisy weights to the prior, or to one with the same centre and this variance."""
+        prior_variance = self.prior_scale**2 if prior_variance is None else prior_variance
+        ratio = self.noise_scale**2 / prior_variance
+        with np.errstate(divide="ignore"):
+            return self.size / 2 * float(np.mean(ratio - 1 - np.log(ratio)) + self.power / prior_variance)
+
+    @property
+    def nominal_bits(self) -> float:
+        """The channel's capacity; for a learned scale, which can shrink, the KL."""
+        if self.options.learned:
+            return self.kl_nats() / math.log(2)
+        if self.options.prior == "improper":
+            return math.inf
+        return self.size * float(capacity.channel_bits(self.prior_scale, self.noise_scale))
+
+    @property
+    def realized_bits(self) -> float:
+        """The capacity at the power that the weights really have."""
+        if self.options.learned or math.isnan(power := self.power):
+            return self.kl_nats() / math.log(2)
+        return self.size * float(capacity.channel_bits(math.sqrt(power), self.noise_scale))
+
+
+@dataclasses.dataclass(eq=False)
+class Penalty:
+    """The prior's share of the loss per example, as regularizers: these count once for shared layers and replicas."""
+
+    weight: NoisyWeight
+    users_regularizer: Callable[[Tensor], Tensor] | None
+
+    def on_means(self, values: Tensor) -> Tensor:
+        state = {**self.weight.state(), "variable": ops.convert_to_tensor(values)}
+        return self._per_example(ops.sum(ops.square(channel.deviation(state))) / (2 * ops.square(state["scales"][0])))
+
+    def on_log_scales(self, values: Tensor) -> Tensor:
+        log_ratio = ops.convert_to_tensor(values) - ops.log(self.weight.scales.value[0])
+        return self._per_example(ops.sum(ops.exp(2 * log_ratio) / 2 - log_ratio - 0.5))
+
+    def total(self) -> float:
+        log_scale = self.weight.log_scale
+        return float(self.on_means(self.weight.variable) + (0 if log_scale is None else self.on_log_scales(log_scale)))
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return self.on_means(values) + (self.users_regularizer(values) if self.users_regularizer else 0)
+
+    def _per_example(self, nats: Tensor) -> Tensor:
+        options = self.weight.options
+        return nats * (options.beta / (options.train_size or 1))
+
+
+def noise_for(bits: float, prior_scale: float) -> float:
+    """Returns the float32 noise scale for `bits`, rounded up so that the capacity is never exceeded."""
+    exact = capacity.noise_scale(bits, float(np.float32(prior_scale)))
+    rounded = np.float32(exact)
+    return float(rounded if float(rounded) >= exact else np.nextafter(rounded, np.float32(np.inf)))
+
+
+def _numpy(tensor: Tensor) -> np.ndarray:
+    return np.asarray(ops.convert_to_numpy(tensor), np.float64)

@@ -1,0 +1,91 @@
+"""Setting a converted model's output gain and offset, which let capped weights serve data of any scale."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from nib_tfp import batches, structure, tasks
+from nib_tfp.layers.noisy import Noisy, noisy_weights
+from nib_tfp.layers.scope import all_state
+from nib_tfp.layers.weight import NoisyWeight
+from nib_tfp.prediction import targets_by_output
+
+_TARGET_EXAMPLES, _PROBE_EXAMPLES = 2048, 16
+#: A start is too loud if its loss is this many times that of an output that ignores the inputs.
+_TOO_LOUD = 2.5
+
+
+def adapt(model: keras.Model, x: Any, y: Any = None) -> None:
+    """Fits the output gain and offset of a compiled model from `bottleneck` to the scale of the data.
+
+    `fit` does this before its first step, so only a custom training loop needs to. Targets far from unit scale set
+    the offset and gain to their mean and standard deviation. Inputs so large that the noise drowns the outputs
+    lower the gain. `report` counts these numbers at their 32 stored bits.
+
+    >>> import nib_tfp
+    >>> model = nib_tfp.bottleneck(keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]))
+    >>> model.compile("adam", "mse")
+    >>> adapt(model, np.zeros((4, 2)), np.array([149.0, 151.0, 149.0, 151.0]))
+    >>> round(float(model(np.zeros((1, 2)))[0, 0]))
+    150
+    """
+    heads = list({id(weight.gain): weight for weight in noisy_weights(model) if weight.gain is not None}.values())
+    if not heads:
+        return
+    if not model.compiled:
+        raise ValueError("`adapt` needs the loss. Compile the model first.")
+    x, y = batches.sample(x, y, _TARGET_EXAMPLES)
+    if y is None:
+        return
+    probe = batches.as_tensors(batches.sample(x, y, _PROBE_EXAMPLES))
+
+    def quietened(head: NoisyWeight, gain: np.ndarray) -> float:
+        """Sets the largest gain, up to `gain`, that is not too loud, and returns the loss there."""
+        assert head.gain is not None
+        head.gain.assign(0 * gain)
+        silent = _loss(model, *probe)
+        for step in range(40):
+            head.gain.assign(gain / 2**step)
+            if (loss := _loss(model, *probe)) <= _TOO_LOUD * abs(silent) or not np.isfinite(silent):
+                return loss
+        head.gain.assign(gain)
+        return np.inf
+
+    for head in heads:
+        assert head.gain is not None
+        loss = quietened(head, ops.convert_to_numpy(head.gain))
+        targets = _regression_targets(model, head, y)
+        if head.offset is None or targets is None:
+            continue
+        mean, spread = targets.mean(0), targets.std(0)
+        if np.any((np.abs(mean) > 3) | (spread > 3) | (spread < 0.3)):
+            before = ops.convert_to_numpy(head.gain), ops.convert_to_numpy(head.offset)
+            head.offset.assign(mean)
+            # A model that has learned these targets already, or whose output is not this layer's, stays as it was.
+            if not quietened(head, np.where(spread > 0, spread, 1)) <= _TOO_LOUD * loss:
+                head.gain.assign(before[0])
+                head.offset.assign(before[1])
+
+
+def _regression_targets(model: keras.Model, head: NoisyWeight, y: Any) -> np.ndarray | None:
+    """Returns the targets of the output that `head` makes, with a column for each of its gains."""
+    assert head.gain is not None
+    layers, targets = structure.output_layers(model), targets_by_output(model, y)
+    for layer, kind, values in zip(layers, tasks.output_kinds(model), targets, strict=False):
+        is_own = len(targets) == 1 or (isinstance(layer, Noisy) and head in layer.noisy_weights)
+        if is_own and kind in ("values", None) and values is not None:
+            columns = head.gain.shape[0]
+            if columns == 1 or (values.ndim > 1 and values.shape[-1] == columns):
+                return np.asarray(values, np.float64).reshape(-1, columns)
+    return None
+
+
+def _loss(model: keras.Model, x: Any, y: Any) -> float:
+    """Returns the loss under noise, without regularizers, and leaves the model's state as it was."""
+    saved = [(variable, ops.convert_to_numpy(variable)) for variable in all_state(model) if not variable.trainable]
+    loss = float(model.compute_loss(x, y, model(x, training=True))) - sum(float(ops.sum(term)) for term in model.losses)
+    for variable, value in saved:
+        variable.assign(value)
+    return loss

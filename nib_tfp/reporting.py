@@ -1,0 +1,143 @@
+"""How many bits a model can hold, and what the noise leaves out."""
+
+import dataclasses
+import math
+
+import keras
+
+from nib_tfp import allocation, learned_state, structure
+from nib_tfp.layers import ActivationBottleneck, Noisy
+from nib_tfp.layers.options import count
+from nib_tfp.layers.weight import FRESH, NoisyWeight
+
+
+@dataclasses.dataclass(frozen=True)
+class LayerBits:
+    """One row of a `Report`."""
+
+    name: str
+    prior: str
+    parameters: int
+    nominal_bits: float
+    realized_bits: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """A model's capacity, in bits. It prints as a table.
+
+    Nominal bits are the capacity at the prior's scale, and realized bits at the size that the weights really have.
+    For a learned scale both are the KL. The totals include `stored_bits`: numbers kept without noise.
+
+    >>> Report((LayerBits("dense", "capped", 10, 20.0, 5.0),), 0, {}, {}, False, 4).bits_per_example
+    5.0
+    """
+
+    layers: tuple[LayerBits, ...]
+    stored_bits: int
+    #: What can learn from data but has no noise: its name, and what kind of thing it is.
+    unprotected: dict[str, str]
+    #: The cap of each `ActivationBottleneck`, per unit and example.
+    activation_bits: dict[str, float]
+    pretrained: bool
+    train_size: int | None
+
+    @property
+    def parameters(self) -> int:
+        return sum(row.parameters for row in self.layers)
+
+    @property
+    def nominal_bits(self) -> float:
+        return sum(row.nominal_bits for row in self.layers) + self.stored_bits
+
+    @property
+    def realized_bits(self) -> float:
+        return sum(row.realized_bits for row in self.layers) + self.stored_bits
+
+    @property
+    def bits_per_example(self) -> float | None:
+        return self.nominal_bits / self.train_size if self.train_size else None
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why the nominal total is not a bound on what one draw has learned."""
+        priors = {row.prior for row in self.layers}
+        reasons = {
+            "some learned values have no noise": bool(self.unprotected),
+            "the Gaussian prior does not cap the weights": "gaussian" in priors,
+            "a learned scale can shrink": "learned" in priors,
+            "the capacity is infinite": math.isinf(self.nominal_bits),
+        }
+        return [reason for reason, holds in reasons.items() if holds]
+
+    @property
+    def guaranteed(self) -> bool:
+        return not self.doubts
+
+    def __str__(self) -> str:
+        rows = [dataclasses.astuple(row) for row in self.layers]
+        if self.stored_bits:
+            rows.append(("output scale", "stored", self.stored_bits // 32, self.stored_bits, self.stored_bits))
+        rows.append(("total", "", self.parameters, self.nominal_bits, self.realized_bits))
+        width = max(len(row[0]) for row in rows)
+        lines = [
+            f"{'layer':{width}}  {'prior':8}  parameters  nominal bits  per parameter  realized bits  per parameter"
+        ]
+        lines += [
+            f"{name:{width}}  {prior:8}  {size:10,}  {nominal:12,.0f}  {nominal / max(size, 1):13.3f}"
+            f"  {realized:13,.0f}  {realized / max(size, 1):13.3f}"
+            for name, prior, size, nominal, realized in rows
+        ]
+        if self.train_size:
+            lines.append(
+                f"{self.bits_per_example:,.1f} nominal bits for each of {self.train_size:,} training examples."
+            )
+        lines += [
+            f"Activations of {name}: at most {bits:g} bits per unit." for name, bits in self.activation_bits.items()
+        ]
+        lines += [f"Unprotected ({kind}): {name}" for name, kind in self.unprotected.items()]
+        if self.guaranteed:
+            beyond = ", beyond what the trained weights knew" * self.pretrained
+            lines.append(
+                f"Guarantee: one noisy draw holds at most {math.ceil(self.nominal_bits):,} bits about the data{beyond}."
+            )
+        else:
+            lines.append(f"The total is not a bound: {'; '.join(self.doubts)}.")
+        return "\n".join([*lines, "The figures are about noisy draws. They do not cover the mean weights."])
+
+
+def report(model: keras.Layer, train_size: int | None = None) -> Report:
+    """Returns the bits that each layer of `model` can hold; with `train_size`, also the bits per training example.
+
+    >>> from nib_tfp.layers import NoisyDense
+    >>> model = keras.Sequential([keras.Input((4,)), NoisyDense(2, bits=1), keras.layers.Dense(1, name="head")])
+    >>> summary = report(model)
+    >>> summary.parameters, round(summary.nominal_bits), list(summary.unprotected), summary.guaranteed
+    (10, 10, ['head/kernel', 'head/bias'], False)
+    """
+    if not model.weights:
+        raise ValueError(f"Model '{model.name}' has no weights yet. Build it, or call it on a batch.")
+    groups: dict[tuple[int, str], list[NoisyWeight]] = {}
+    for layer in structure.find(model, Noisy):
+        for weight in layer.noisy_weights:
+            name = weight.owner_name if isinstance(layer.layer, keras.Model) else layer.name
+            groups.setdefault((id(layer), name), []).append(weight)
+    rows = tuple(
+        LayerBits(
+            name,
+            "learned" if weights[0].options.learned else weights[0].options.prior,
+            sum(weight.size for weight in weights),
+            sum(weight.nominal_bits for weight in weights),
+            sum(weight.realized_bits for weight in weights),
+        )
+        for (_, name), weights in groups.items()
+    )
+    weights = [weight for group in groups.values() for weight in group]
+    return Report(
+        rows,
+        allocation.stored_bits(model),
+        {item.name: item.kind for item in learned_state.uncovered(model)},
+        {layer.name: layer.bits for layer in structure.find(model, ActivationBottleneck)},
+        any(weight.origin != FRESH for weight in weights),
+        next((w.options.train_size for w in weights), None) if train_size is None else count("train_size", train_size),
+    )

@@ -1,0 +1,71 @@
+"""Finding the layers inside a model, and who owns which weight."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import keras
+
+T = TypeVar("T")
+
+
+def children(layer: keras.Layer) -> list[keras.Layer]:
+    """Returns the layers that `layer` holds directly."""
+    held = layer.layers if isinstance(layer, keras.Model) else keras.tree.flatten(list(vars(layer).values()))
+    return list({id(child): child for child in held if isinstance(child, keras.Layer)}.values())
+
+
+def walk(layer: keras.Layer, stop: Callable[[keras.Layer], bool] = lambda _: False) -> Iterator[keras.Layer]:
+    """Yields `layer` and every layer inside it once, parents first, without entering those for which `stop` holds."""
+    seen, pending = set(), [layer]
+    while pending:
+        current = pending.pop()
+        if id(current) not in seen:
+            seen.add(id(current))
+            yield current
+            if not stop(current):
+                pending.extend(reversed(children(current)))
+
+
+def find(layer: keras.Layer, kind: type[T]) -> list[T]:
+    """Returns every layer of class `kind` in `layer`, itself included."""
+    return [found for found in walk(layer) if isinstance(found, kind)]
+
+
+def own_weights(layer: keras.Layer) -> list[keras.Variable]:
+    """Returns the weights of `layer` that belong to none of its children."""
+    inherited = {id(weight) for child in children(layer) for weight in child.weights}
+    return [weight for weight in layer.weights if id(weight) not in inherited]
+
+
+def owners(layer: keras.Layer) -> Iterator[tuple[keras.Layer, list[keras.Variable]]]:
+    """Yields each layer that has weights of its own, with those weights.
+
+    A layer that runs another on copies of its weights says so in `stand_ins()`; the copies are then listed under the
+    layers that use them.
+    """
+    for current in walk(layer):
+        if hasattr(current, "stand_ins"):
+            yield from current.stand_ins()
+        elif weights := own_weights(current):
+            yield current, weights
+
+
+def is_graph(layer: keras.Layer) -> bool:
+    """Returns whether `layer` is a Sequential or functional model that does no more than run its layers."""
+    is_kind = isinstance(layer, keras.Sequential) or (isinstance(layer, keras.Model) and hasattr(layer, "operations"))
+    return is_kind and type(layer).call.__module__.startswith("keras.")
+
+
+def leaves(model: keras.Layer) -> list[keras.Layer]:
+    """Returns the layers of a graph and of the graphs nested in it."""
+    return [layer for layer in walk(model, stop=lambda inner: not is_graph(inner)) if not is_graph(layer)]
+
+
+def output_layers(model: keras.Layer) -> list[keras.Layer]:
+    """Returns the layer that makes each output of a graph, looking into nested graphs."""
+    if not is_graph(model):
+        return [model]
+    if isinstance(model, keras.Sequential):
+        return output_layers(model.layers[-1])
+    sources = [tensor._keras_history for tensor in model.outputs]
+    return [output_layers(s.operation)[s.tensor_index] if is_graph(s.operation) else s.operation for s in sources]

@@ -1,0 +1,184 @@
+"""A variational autoencoder that trains by `fit`."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from nib_tfp import backend, batches, structure
+from nib_tfp.backend import Tensor
+from nib_tfp.layers import ActivationBottleneck, GaussianLatent, Noisy, generator, options
+from nib_tfp.layers.exactness import exact_per_example
+from nib_tfp.layers.latent import latent_kl_nats, split_latent
+from nib_tfp.layers.stochastic import drawing, layer_key
+from nib_tfp.prediction import seed_word_for, suits_xla
+
+
+@keras.saving.register_keras_serializable("nib_tfp")
+class VAE(keras.Model):
+    """A VAE on images in [0, 1]. Compile it with an optimizer and no loss; its loss is in nats per example.
+
+    Args:
+        encoder: A model from images to `[mean, log_variance]`; with `latent_bits`, to one tensor.
+        decoder: A model from latents to each pixel's logit. The pixel's mean is the sigmoid of that.
+        beta: The weight of the latent's KL.
+        latent_bits: A hard cap on each latent component, by an `ActivationBottleneck` in place of the KL.
+        likelihood: "bernoulli", which reads pixels above 0.5 as 1, or "gaussian".
+        pixel_scale: The Gaussian likelihood's standard deviation.
+
+    >>> from nib_tfp.layers import NoisyDense
+    >>> encoder = keras.Sequential([keras.Input((6,)), NoisyDense(4, bits=2)])
+    >>> decoder = keras.Sequential([keras.Input((2,)), NoisyDense(6, bits=2)])
+    >>> vae = VAE(encoder, decoder)
+    >>> vae.compile("adam")
+    >>> history = vae.fit(np.eye(6), verbose=0)
+    >>> vae.elbo(np.eye(6)).shape
+    (6,)
+    """
+
+    def __init__(
+        self,
+        encoder: keras.Model,
+        decoder: keras.Model,
+        beta: float = 1.0,
+        latent_bits: float | None = None,
+        likelihood: str = "bernoulli",
+        pixel_scale: float = 0.1,
+        seed: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{"name": "vae", **kwargs, "dtype": encoder.variable_dtype})
+        if likelihood not in ("bernoulli", "gaussian"):
+            raise ValueError(f'`likelihood` must be "bernoulli" or "gaussian". Received: likelihood={likelihood!r}')
+        if latent_bits is not None and beta != 1:
+            raise ValueError("`beta` and `latent_bits` both limit the latent. Pass only one of them.")
+        if getattr(structure.output_layers(decoder)[0], "activation", None) is keras.activations.sigmoid:
+            raise ValueError("The decoder must return logits. Remove its last sigmoid: the VAE applies it.")
+        self.encoder, self.decoder = encoder, decoder
+        self.beta, self.latent_bits, self.likelihood_name, self.seed = beta, latent_bits, likelihood, seed
+        self.pixel_scale = options.positive("pixel_scale", pixel_scale)
+        common = {"seed": seed, "dtype": self.dtype, "name": "latent"}
+        if latent_bits is None:
+            self.sampler = GaussianLatent(beta, **common)
+        else:
+            self.sampler = ActivationBottleneck(options.positive("latent_bits", latent_bits), **common)
+        self.built = encoder.built and decoder.built
+
+    def call(self, images: Tensor, training: bool | None = None) -> Tensor:
+        pixels = self._pixels(images)
+        logits = self._decode(self.sampler(self.encoder(pixels, training=training), training=training), training)
+        self.add_loss(-ops.mean(self._log_likelihood(pixels, logits)))
+        return ops.sigmoid(logits)
+
+    def latent(self, images: Tensor) -> Any:
+        """Returns the TFP distribution of the latent for these images, at the encoder's mean weights."""
+        return self.sampler.posterior(self.encoder(self._pixels(images)))
+
+    def likelihood(self, latents: Tensor) -> Any:
+        """Returns the TFP distribution of whole images for these latents, at the decoder's mean weights."""
+        from nib_tfp.distributions import tfd
+
+        logits = self._decode(latents, False)
+        is_binary = self.likelihood_name == "bernoulli"
+        pixels = (
+            tfd.Bernoulli(logits, dtype=self.dtype) if is_binary else tfd.Normal(ops.sigmoid(logits), self.pixel_scale)
+        )
+        return tfd.Independent(pixels, len(logits.shape) - 1)
+
+    def elbo(self, images: Any, weight_noise: bool = True, samples: int = 8, seed: int | None = 0) -> np.ndarray:
+        """Returns each image's ELBO in nats, with β = 1, averaged over `samples` latents.
+
+        With `weight_noise` each sample also draws the decoder. The encoder stays at its means, as any encoder gives a
+        valid bound.
+        """
+        return self._bounds(images, weight_noise, samples, seed)[0]
+
+    def log_likelihood(self, images: Any, samples: int = 128, seed: int | None = 0) -> np.ndarray:
+        """Returns an importance-weighted lower bound on each image's log-likelihood in nats, at the mean weights."""
+        return self._bounds(images, False, samples, seed)[1]
+
+    def _bounds(self, images: Any, weight_noise: bool, samples: int, seed: int | None) -> np.ndarray:
+        samples, seed_word = options.count("samples", samples), seed_word_for(seed)
+        noisy = structure.find(self.decoder, Noisy) if weight_noise else []
+        dense = exact_per_example(self.decoder) if weight_noise else []
+
+        def bounds(batch: Tensor, first_draw: Tensor) -> Tensor:
+            pixels = self._pixels(batch)
+            mean, log_variance = self._posterior(self.encoder(pixels, training=False))
+            # The KL is to the latent's prior: a unit Gaussian, or the widest that a capped latent can fill.
+            log_prior = 0.0 if self.latent_bits is None else math.log1p(self.sampler.noise_scale**2)
+            kl = latent_kl_nats(mean * math.exp(-log_prior / 2), log_variance - log_prior)
+
+            def accumulate(index: Tensor, totals: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+                draw = ops.stack([seed_word, first_draw + index])
+                noise = ops.cast(generator.normal(layer_key(draw, len(noisy)), mean), self.dtype)
+                latents = mean + ops.exp(log_variance / 2) * noise
+                with drawing(noisy, draw, dense):
+                    fit = self._log_likelihood(pixels, self._decode(latents, False))
+                ratio = ops.square(noise) + log_variance - log_prior - ops.square(latents) * math.exp(-log_prior)
+                return totals[0] + fit, ops.logaddexp(totals[1], fit + _sum_each(ratio) / 2)
+
+            fit, weighted = backend.loop(0, samples, accumulate, (ops.zeros_like(kl), ops.zeros_like(kl) - 1e30))
+            return ops.stack([fit / samples - kl, weighted - math.log(samples)])
+
+        batches.require_finite(images)
+        run = backend.compiled(bounds, xla=suits_xla(self))
+        results = [
+            ops.convert_to_numpy(run(batches.as_tensors(batch), ops.convert_to_tensor(i * samples, "int32")))
+            for i, (batch, _) in enumerate(batches.batches(images, None, 500))
+        ]
+        return np.concatenate(results, axis=1)
+
+    def _pixels(self, images: Tensor) -> Tensor:
+        images = ops.cast(images, self.dtype)
+        return ops.cast(ops.greater(images, 0.5), self.dtype) if self.likelihood_name == "bernoulli" else images
+
+    def _posterior(self, encoded: Any) -> list[Tensor]:
+        if self.latent_bits is None:
+            return [ops.cast(part, self.dtype) for part in split_latent(encoded)]
+        mean = ops.tanh(ops.cast(encoded, self.dtype))
+        return [mean, 0 * mean + 2 * math.log(self.sampler.noise_scale)]
+
+    def _decode(self, latents: Tensor, training: bool | None) -> Tensor:
+        return ops.cast(self.decoder(latents, training=training), self.dtype)
+
+    def _log_likelihood(self, pixels: Tensor, logits: Tensor) -> Tensor:
+        pixels, logits = (ops.reshape(t, (-1, math.prod(logits.shape[1:]))) for t in (pixels, logits))
+        if self.likelihood_name == "bernoulli":
+            return _sum_each(pixels * logits - ops.softplus(logits))
+        squares = ops.square((pixels - ops.sigmoid(logits)) / self.pixel_scale)
+        return _sum_each(-squares / 2 - math.log(self.pixel_scale * math.sqrt(2 * math.pi)))
+
+    def with_halves(self, encoder: keras.Model, decoder: keras.Model) -> "VAE":
+        """Returns a VAE with the same settings around other halves."""
+        return VAE(encoder, decoder, **self._settings())
+
+    def stock(self, encoder: keras.Model, decoder: keras.Model) -> keras.Model:
+        """Returns a functional model from images to reconstruction means, around halves without our layers."""
+        encoder.name, decoder.name = "encoder_network", "decoder_network"
+        pixels = keras.Input(encoder.inputs[0].shape[1:], name="images")
+        encoder = keras.Model(pixels, self._posterior(encoder(self._pixels(pixels))), name="encoder")
+        latents = keras.Input(encoder.outputs[0].shape[1:], name="latents")
+        decoder = keras.Model(latents, ops.sigmoid(ops.cast(decoder(latents), self.dtype)), name="decoder")
+        images = keras.Input(pixels.shape[1:], name="images")
+        reconstruction = keras.layers.Identity(name="reconstruction", dtype=self.dtype)(decoder(encoder(images)[0]))
+        return keras.Model(images, reconstruction, name=self.name)
+
+    def _settings(self) -> dict[str, Any]:
+        names = ("beta", "latent_bits", "pixel_scale", "seed", "name")
+        return {"likelihood": self.likelihood_name, **{name: getattr(self, name) for name in names}}
+
+    def get_config(self) -> dict[str, Any]:
+        halves = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in ("encoder", "decoder")}
+        return {**halves, **self._settings()}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "VAE":
+        halves = {name: keras.saving.deserialize_keras_object(config[name]) for name in ("encoder", "decoder")}
+        return cls(**{**config, **halves})
+
+
+def _sum_each(terms: Tensor) -> Tensor:
+    return ops.sum(terms, axis=tuple(range(1, len(terms.shape))))
