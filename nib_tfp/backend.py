@@ -14,11 +14,12 @@ if ON_TENSORFLOW:
     import tensorflow as tf
 
 
-def fused(function: Callable[..., Tensor], tensors: dict[str, Any], **settings: Any) -> Tensor:
+def fused(function: Callable[..., Tensor], tensors: dict[str, Any], replay: bool = False, **settings: Any) -> Tensor:
     """Returns `function(**tensors, **settings)`, as one XLA kernel even in a graph that XLA does not compile.
 
     The gradient is a second kernel that computes the function again, so no noise is kept for the backward pass.
-    Gradients flow only to entries of `tensors`, which may be nested. `settings` must be hashable.
+    With `replay`, that second call also gets the first one's result as `known`. Gradients flow only to entries of
+    `tensors`, which may be nested. `settings` must be hashable.
     """
     if not ON_TENSORFLOW or tf.executing_eagerly():
         return function(**tensors, **settings)
@@ -27,7 +28,9 @@ def fused(function: Callable[..., Tensor], tensors: dict[str, Any], **settings: 
     @tf.custom_gradient
     def run(*flat: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
         packed = tf.nest.pack_sequence_as(tensors, flat)
-        return forward(packed), lambda upstream: backward(packed, tf.convert_to_tensor(upstream))
+        outputs = forward(packed)
+        extra = {"known": outputs} if replay else {}
+        return outputs, lambda upstream: backward(packed, extra, tf.convert_to_tensor(upstream))
 
     return run(*[tf.convert_to_tensor(tensor) for tensor in tf.nest.flatten(tensors)])
 
@@ -37,12 +40,12 @@ def _kernels(function: Callable[..., Tensor], settings: tuple[tuple[str, Any], .
     def forward(tensors: dict[str, Any]) -> Tensor:
         return function(**tensors, **dict(settings))
 
-    def backward(tensors: dict[str, Any], upstream: Tensor) -> list[Tensor]:
+    def backward(tensors: dict[str, Any], extra: dict[str, Any], upstream: Tensor) -> list[Tensor]:
         flat = tf.nest.flatten(tensors)
         floats = [tensor for tensor in flat if tensor.dtype.is_floating]
         with tf.GradientTape() as tape:
             tape.watch(floats)
-            outputs = forward(tensors)
+            outputs = forward({**tensors, **extra})
         gradients = iter(tape.gradient(outputs, floats, upstream))
         return [next(gradients) if tensor.dtype.is_floating else None for tensor in flat]
 

@@ -1,11 +1,15 @@
 """Gaussian noise as a pure function of a key and a position.
 
-XLA fuses this hash into the loop that uses the noise, which makes it several times faster on a CPU than the library
+XLA fuses this into the loop that uses the noise, which makes it over ten times faster on a CPU than the library
 generators. Any part of a draw can also be computed alone, so an embedding pays only for the rows in use.
 """
 
+import functools
 import math
+import statistics
+from collections.abc import Callable
 
+import numpy as np
 from keras import ops
 
 from nib_tfp.backend import Tensor
@@ -14,17 +18,54 @@ from nib_tfp.backend import Tensor
 def normal(key: Tensor, like: Tensor, stream: int = 0) -> Tensor:
     """Returns float32 standard normal samples in the shape of `like`. `key` holds three int32 words."""
     shape = ops.shape(like)
-    return normal_at(key, ops.reshape(ops.arange(math.prod(shape), dtype="int32"), shape), stream)
+    rows, columns = (math.prod(shape[:-1]), shape[-1]) if len(like.shape) else (1, 1)
+    row_starts = ops.reshape(ops.arange(rows, dtype="int32") * columns, (*shape[:-1], 1))
+    # The key enters before the two ranges meet, or XLA would store every position as a constant.
+    start, salt = _words(key, stream)
+    return ops.reshape(_from_counter((row_starts + start) + ops.arange(columns, dtype="int32"), salt), shape)
 
 
 def normal_at(key: Tensor, positions: Tensor, stream: int = 0) -> Tensor:
     """Returns the entries of `normal(key, ...)` at these int32 positions in its flattened form."""
-    first = _mix(_mix(_mix(key[0] + 0x3C6EF372) + key[1]) + key[2]) + stream
-    second = _mix(_mix(_mix(key[2] + 0x1F83D9AB + stream * 7919) + key[1]) + key[0])
-    word = _mix(ops.bitwise_xor(_mix(positions + _mix(first)), second))
+    start, salt = _words(key, stream)
+    return _from_counter(positions + start, salt)
+
+
+def _words(key: Tensor, stream: int) -> tuple[Tensor, Tensor]:
+    start = _mix(_mix(_mix(_mix(key[0] + 0x3C6EF372) + key[1]) + key[2]) + stream)
+    return start, _mix(_mix(_mix(key[2] + (0x1F83D9AB + stream)) + key[1]) + key[0])
+
+
+def _from_counter(counter: Tensor, salt: Tensor) -> Tensor:
+    word = _mix(ops.bitwise_xor(_mix(counter), salt))
     # The centres of 2^23 equal cells of (-1, 1): exact in float32, symmetric, and never at an end.
-    uniform = (ops.cast(ops.right_shift(word, 9), "float32") + 0.5) * 2.0**-22
-    return math.sqrt(2) * ops.erfinv(uniform)
+    return quantile((ops.cast(ops.right_shift(word, 9), "float32") + 0.5) * 2.0**-22)
+
+
+def quantile(uniform: Tensor) -> Tensor:
+    """Returns sqrt(2) erfinv(`uniform`) to 4 digits, by polynomials that vectorize five times better than erfinv."""
+    log2_of_mantissa, ratio = _polynomials()
+    bits = ops.view((1 - uniform) * (1 + uniform), "int32")
+    mantissa = ops.cast(ops.bitwise_and(bits, 0x7FFFFF), "float32") * 2.0**-23
+    log2 = ops.cast(ops.right_shift(bits, 23) - 127, "float32") + log2_of_mantissa(mantissa)
+    return uniform * ratio(ops.sqrt(_SOFTENING - log2))
+
+
+_SOFTENING = 8.0  # The ratio is nearly linear in sqrt(_SOFTENING - log2(1 - u²)), so a low degree fits it.
+
+
+@functools.cache
+def _polynomials() -> list[Callable[[Tensor], Tensor]]:
+    nodes = (1 - np.cos(np.pi * (np.arange(200) + 0.5) / 200)) / 2
+    uniform = np.sqrt(1 - 2 ** (-22 * nodes))
+    ratio = np.array([statistics.NormalDist().inv_cdf((1 + u) / 2) / u for u in uniform])
+    return [_fit(nodes, np.log2(1 + nodes), 5), _fit(np.sqrt(_SOFTENING + 22 * nodes), ratio, 8)]
+
+
+def _fit(x: np.ndarray, y: np.ndarray, degree: int) -> Callable[[Tensor], Tensor]:
+    centre = float(x.mean())
+    coefficients = np.polyfit(x - centre, y, degree).tolist()
+    return lambda value: functools.reduce(lambda total, c, t=value - centre: total * t + c, coefficients)
 
 
 def _mix(word: Tensor) -> Tensor:

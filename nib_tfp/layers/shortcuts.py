@@ -69,15 +69,23 @@ def _affine(
     dtype, kernel = layer.compute_dtype, weights[0]
     inputs = ops.cast(inputs, dtype)
     states = [weight.state() for weight in weights]
-    # Around a centre of 0 the cap is one factor, which is cheaper to apply to the outputs than to the kernel.
-    matrix = states[0]["variable"] if kernel.centre is None else channel.mean(states[0], kernel.cap)
+    # For a dense kernel around 0 the cap is one factor, which is cheaper to apply to the outputs than to the kernel.
+    cap_outputs = kernel.centre is None and not windows
+    if cap_outputs or kernel.cap is None:
+        matrix = states[0]["variable"]
+    else:
+        matrix = (
+            channel.mean(states[0], kernel.cap)
+            if noise is None
+            else backend.fused(channel.mean, {"state": states[0]}, cap=kernel.cap)
+        )
     tensors = {"signal": linear(inputs, ops.cast(matrix, dtype)), "states": states}
     for name, part in (("gain", kernel.gain), ("offset", weights[-1].offset)):
         if part is not None:
             tensors[name] = ops.convert_to_tensor(part)
     # Other activations stay outside: Keras' losses look behind a softmax or sigmoid for its logits.
     relu = layer.activation is keras.activations.relu
-    settings = {"cap": kernel.cap, "windows": windows, "relu": relu}
+    settings = {"cap": kernel.cap, "cap_outputs": cap_outputs, "windows": windows, "relu": relu}
     if noise is None:
         outputs = _finish(**tensors, **settings)
     else:
@@ -87,7 +95,7 @@ def _affine(
         else:
             squares = ops.square(ops.cast(inputs, layer.variable_dtype))
             tensors["variance"] = linear(squares, ops.exp(2 * states[0]["log_scale"]))
-        outputs = backend.fused(_finish, tensors, **settings)
+        outputs = backend.fused(_finish, tensors, replay=True, **settings)
     return outputs if relu else layer.activation(outputs)
 
 
@@ -95,6 +103,7 @@ def _finish(
     signal: Tensor,
     states: list[channel.State],
     cap: str | None,
+    cap_outputs: bool,
     windows: Windows,
     relu: bool,
     key: Tensor = None,
@@ -102,25 +111,35 @@ def _finish(
     variance: Tensor = None,
     gain: Tensor = None,
     offset: Tensor = None,
+    known: Tensor = None,
 ) -> Tensor:
     """Turns inputs times kernel into the layer's outputs: the cap, the bias, and each output's own noise."""
     kernel, *bias = states
     dtype = kernel["variable"].dtype
-    outputs = ops.cast(signal, dtype) * channel.shrinkage(kernel, None if "centre" in kernel else cap)
+    outputs = ops.cast(signal, dtype) * channel.shrinkage(kernel, cap if cap_outputs else None)
     if bias:
         outputs += channel.mean(bias[0], cap)
+    gain = 1.0 if gain is None else ops.stop_gradient(gain)
+    outputs = outputs * gain + (0.0 if offset is None else ops.stop_gradient(offset))
     if key is not None:
-        if variance is None:
+        shared = variance is None
+        if shared:
             # With one scale for the whole kernel, the variance needs only the inputs' norm.
-            energy = ops.sum(ops.square(ops.cast(inputs, dtype)), axis=-1, keepdims=True)
+            energy = ops.sum(ops.square(ops.cast(inputs, dtype)), axis=-1)
             variance = _box_filter(energy, windows) * ops.square(channel.noise_scale(kernel))
         if bias:
             variance += ops.square(channel.noise_scale(bias[0]))
         # The floor keeps the root's gradient finite where the inputs are all 0.
-        outputs += ops.sqrt(ops.maximum(variance, 1e-24)) * ops.cast(generator.normal(key, signal), dtype)
-    outputs = outputs if gain is None else outputs * ops.stop_gradient(gain)
-    outputs = outputs if offset is None else outputs + ops.stop_gradient(offset)
-    return ops.cast(ops.relu(outputs) if relu else outputs, signal.dtype)
+        spread = ops.sqrt(ops.maximum(variance, 1e-24))
+        if known is None:
+            unit = ops.cast(generator.normal(key, signal), dtype) * gain
+        else:
+            # The backward pass reads the noise off the outputs, which is cheaper than drawing it again.
+            unit, spread = ops.stop_gradient(ops.cast(known, dtype) - outputs), spread / ops.stop_gradient(spread)
+        outputs += unit * (ops.expand_dims(spread, -1) if shared else spread)
+    if relu:
+        outputs = ops.relu(outputs) if known is None else ops.where(known > 0, outputs, 0)
+    return ops.cast(outputs, signal.dtype)
 
 
 def _windows(layer: keras.Layer, sizes: Sequence[int]) -> Windows:
@@ -135,7 +154,7 @@ def _windows(layer: keras.Layer, sizes: Sequence[int]) -> Windows:
 def _box_filter(energy: Tensor, windows: Windows) -> Tensor:
     """Sums `energy` over each of a convolution's windows, one axis at a time."""
     if windows:
-        energy = ops.pad(energy, [(0, 0), *[window[3:] for window in windows], (0, 0)])
+        energy = ops.pad(energy, [(0, 0), *[window[3:] for window in windows]])
     for axis, (taps, stride, dilation, _, _) in enumerate(windows, start=1):
         span = energy.shape[axis] - (taps - 1) * dilation
         starts = range(0, taps * dilation, dilation)
