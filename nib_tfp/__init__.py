@@ -3,12 +3,16 @@
 import importlib
 from types import ModuleType
 
-from nib_tfp import capacity, layers, metrics
+from nib_tfp import capacity, certificates, layers, metrics
 from nib_tfp.allocation import set_capacity
+from nib_tfp.cards import read_card
+from nib_tfp.certification import Certificate, certify
+from nib_tfp.certified_training import train_certified
 from nib_tfp.conversion import bottleneck
 from nib_tfp.output_scale import adapt
 from nib_tfp.prediction import Prediction, calibrate, predict
 from nib_tfp.reporting import Report, report
+from nib_tfp.saving import export, load
 from nib_tfp.stripping import strip
 from nib_tfp.vae import VAE
 

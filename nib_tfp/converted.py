@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 
 from nib_tfp import batches, output_scale, prediction, tasks
 from nib_tfp.layers import Noisy
@@ -39,11 +40,11 @@ class _Converted:
         return history
 
     def save_own_variables(self, store: Any) -> None:
-        store["observation_noise"] = json.dumps(self.observation_noise)
+        store["observation_noise"] = np.frombuffer(json.dumps(self.observation_noise).encode(), np.uint8)
 
     def load_own_variables(self, store: Any) -> None:
         if "observation_noise" in store.keys():  # noqa: SIM118 (Keras' store has no `in`)
-            object.__setattr__(self, "observation_noise", json.loads(store["observation_noise"][()]))
+            object.__setattr__(self, "observation_noise", json.loads(np.asarray(store["observation_noise"]).tobytes()))
 
 
 @keras.saving.register_keras_serializable("nib_tfp")

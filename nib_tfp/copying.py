@@ -17,9 +17,10 @@ from nib_tfp.layers import scope
 class Borrowed(keras.Model):
     """A copy of a layer that Keras cannot construct again: it owns new variables and runs the original on them."""
 
-    def __init__(self, original: keras.Layer) -> None:
+    def __init__(self, original: keras.Layer, cause: str) -> None:
         super().__init__(name=original.name, dtype=original.variable_dtype, autocast=False)
         self.original = lambda: original  # A function, so that Keras does not track the original's variables.
+        self.cause = cause
         self.supports_masking = original.supports_masking
         for variable in scope.all_state(original):
             self.add_weight(
@@ -49,21 +50,22 @@ class Borrowed(keras.Model):
     def get_config(self) -> dict[str, Any]:
         raise ValueError(
             f"Keras cannot construct '{self.name}' again from its configuration, so it cannot be saved whole. Give "
-            f"{type(self.original()).__name__} and its layers a complete `get_config`, or use `save_weights`."
+            f"{type(self.original()).__name__} and its layers a complete `get_config`, or use `save_weights`. "
+            f"Keras said: {self.cause}"
         )
 
 
 def copy_layer(layer: keras.Layer) -> keras.Layer:
     """Returns a layer that computes what `layer` does and shares no variable with it."""
     if isinstance(layer, Borrowed):
-        copy = Borrowed(layer.original())
+        copy = Borrowed(layer.original(), layer.cause)
     elif isinstance(layer, keras.layers.Lambda) or (not layer.variables and learned_state.vocabularies(layer)):
         return layer  # Nothing here trains, and its configuration would lose the function's globals or the vocabulary.
     else:
         try:
             copy = _constructed_again(layer)
-        except Exception:  # A user's constructor can raise anything.
-            return Borrowed(layer) if layer.variables else layer
+        except Exception as error:  # A user's constructor can raise anything.
+            return Borrowed(layer, str(error)[-400:]) if layer.variables else layer
     for source, target in zip(layer.weights, copy.weights, strict=True):
         target.assign(ops.convert_to_numpy(source))  # Through NumPy, or JAX would share the buffer.
         target.trainable = source.trainable
@@ -114,7 +116,7 @@ def custom_objects(model: keras.Layer) -> dict[str, Any]:
         if not (getattr(named, "__module__", None) or "").startswith(("keras.", "nib_tfp.")):
             found[named.__name__] = named
         if hasattr(value, "get_config") and not isinstance(value, type):
-            pending.extend(keras.tree.flatten(list(vars(value).values())))
+            pending.extend(structure.attributes(value))
     return found
 
 

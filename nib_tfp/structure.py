@@ -1,16 +1,27 @@
 """Finding the layers inside a model, and who owns which weight."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import keras
 
 T = TypeVar("T")
 
 
+def attributes(holder: object) -> list[Any]:
+    """Returns the values that an object holds, also inside lists, tuples and dictionaries."""
+
+    def flat(value: Any) -> list[Any]:
+        if isinstance(value, dict | list | tuple):
+            return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in flat(item)]
+        return [value]
+
+    return flat(vars(holder))
+
+
 def children(layer: keras.Layer) -> list[keras.Layer]:
     """Returns the layers that `layer` holds directly."""
-    held = layer.layers if isinstance(layer, keras.Model) else keras.tree.flatten(list(vars(layer).values()))
+    held = layer.layers if isinstance(layer, keras.Model) else attributes(layer)
     return list({id(child): child for child in held if isinstance(child, keras.Layer)}.values())
 
 

@@ -18,7 +18,6 @@ _REGRESSION_LOSSES = ("meansquared", "meanabsolute", "mse", "mae", "mape", "msle
 def output_kinds(model: keras.Model, stated: Any = None) -> list[str | None]:
     """Returns one of `KINDS` for each output, from `stated`, the last activation or the loss; None where unknown."""
     layers = structure.output_layers(model)
-    stated = stated or getattr(model, "output_kind", None)
     if stated is not None:
         kinds = keras.tree.flatten(stated)
         if not all(kind in KINDS for kind in kinds):
@@ -45,7 +44,8 @@ def _kind(layer: Any, loss: Any) -> str | None:
     if activation in ("softmax", "sigmoid"):
         return prefix + "probabilities"
     if "crossentropy" in name or name in ("bce", "cce"):
-        return prefix + ("logits" if getattr(loss, "from_logits", False) else "probabilities")
+        settings = loss.get_config() if hasattr(loss, "get_config") else {}
+        return prefix + ("logits" if settings.get("from_logits") else "probabilities")
     return "logits" if activation == "log_softmax" else None
 
 

@@ -1,0 +1,103 @@
+"""Searching for the capacity with keras-tuner."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import keras_tuner
+
+from nib_tfp import allocation
+from nib_tfp.conversion import bottleneck
+from nib_tfp.layers.noisy import noisy_weights
+from nib_tfp.layers.options import Options, positive
+
+__all__ = ["CapacityHyperModel"]
+
+
+class CapacityHyperModel(keras_tuner.HyperModel):
+    """Searches the hyperparameter "bits", per parameter and on a log scale, with any keras-tuner tuner.
+
+    Trials are compared on `val_loss` without the prior's penalty, or on any metric of the model.
+
+    Args:
+        build: Returns a new, compiled, plain model at each call.
+        min_bits, max_bits: The range to search.
+        prior_scales: A range `(low, high)` in which to search "prior_scale" as well.
+        share_bits: Whether "bits" is an average that the tensors share as `total_bits` does, or the same for each.
+            By default they share it, unless the prior or its scale is your own choice.
+        **options: For `bottleneck`.
+
+    >>> def build():
+    ...     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    ...     model.compile("adam", "mse")
+    ...     return model
+    >>> hp = keras_tuner.HyperParameters()
+    >>> model = CapacityHyperModel(build, min_bits=0.1, max_bits=4).build(hp)
+    >>> hp["bits"]
+    0.1
+    """
+
+    def __init__(
+        self,
+        build: Callable[[], keras.Model],
+        min_bits: float = 0.03,
+        max_bits: float = 4.0,
+        prior_scales: tuple[float, float] | None = None,
+        share_bits: bool | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(name="capacity")
+        if isinstance(build, keras.Model) or not callable(build):
+            raise ValueError("`build` must be a function that returns a new compiled model: each trial needs its own.")
+        self.ranges = {"bits": _range("bits", min_bits, max_bits)}
+        if prior_scales is not None:
+            self.ranges["prior_scale"] = _range("prior_scale", *prior_scales)
+        if fixed := sorted({*self.ranges, "noise_scale", "total_bits"} & set(options)):
+            raise ValueError(f"The search sets {fixed}. Leave that out, and give a range instead.")
+        checked = Options(**{name: value for name, value in options.items() if hasattr(Options, name)})
+        if checked.learned:
+            raise ValueError(
+                'A learned scale sets its own capacity, so there are no bits to search. Use scale="fixed".'
+            )
+        is_default_prior = checked.capped and checked.prior_scale is None and prior_scales is None
+        self.share_bits = is_default_prior if share_bits is None else share_bits
+        self.build_plain, self.options = build, options
+
+    def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
+        values = {name: hp.Float(name, *ends, sampling="log") for name, ends in self.ranges.items()}
+        model = bottleneck(self.build_plain(), **values, **self.options)
+        if not model.compiled:
+            raise ValueError("`build` must return a compiled model, with a loss and metrics that Keras can serialize.")
+        if self.share_bits:
+            total = values["bits"] * sum(weight.size for weight in noisy_weights(model))
+            allocation.set_capacity(model, total_bits=total + allocation.stored_bits(model))
+        return model
+
+    def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("validation_data") is None and not kwargs.get("validation_split"):
+            raise keras_tuner.errors.FatalValueError(
+                "A capacity search needs `validation_data` or `validation_split`: on training data, more bits always win."
+            )
+        # First in the list, so that checkpoints, early stopping and the history all see the corrected loss.
+        callbacks = [_FairLoss(), *(kwargs.pop("callbacks", None) or [])]
+        return model.fit(*args, callbacks=callbacks, **kwargs)
+
+
+class _FairLoss(keras.callbacks.Callback):
+    """Takes the prior's penalty out of `val_loss`, and ends a trial that diverges."""
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        if not math.isfinite(logs["loss"]):
+            raise keras_tuner.errors.FailedTrialError(f"The loss became {logs['loss']} in epoch {epoch + 1}.")
+        if "val_loss" in logs:
+            weights = [weight for weight in noisy_weights(self.model) if weight.variable.trainable]
+            logs["val_loss"] -= sum(weight.penalty.total() for weight in weights if weight.penalty is not None)
+
+
+def _range(name: str, low: float, high: float) -> tuple[float, float]:
+    if not positive(name, low) < positive(name, high):
+        raise ValueError(
+            f"The range of `{name}` is empty or reversed: give the lower end first. Received: {low}, {high}"
+        )
+    return float(low), float(high)

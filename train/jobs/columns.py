@@ -1,0 +1,65 @@
+"""Preparing a table's columns with stock Keras layers, so that an export carries its own preprocessing."""
+
+import re
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+from keras import ops
+
+#: Rarer categories share the code of unseen ones, which keeps the network's input small.
+MAX_CATEGORIES = 500
+
+
+def describe_columns(rows: pd.DataFrame) -> list[dict[str, str]]:
+    """Returns each column's name, its kind, and the name of its input: lower-case letters, digits and underscores."""
+    columns: list[dict[str, str]] = []
+    for name in rows:
+        key = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+        key = key if key[:1].isalpha() else f"column_{key}".strip("_")
+        while key in (*(column["input"] for column in columns), "mlp", "prediction") or key.startswith("prepare_"):
+            key = f"column_{key}"
+        columns.append({"name": name, "kind": "number" if rows[name].dtype == np.float64 else "category", "input": key})
+    return columns
+
+
+def to_inputs(rows: pd.DataFrame, columns: list[dict[str, str]]) -> dict[str, np.ndarray]:
+    """Returns the model's inputs: for each column an array of shape (rows, 1)."""
+    return {c["input"]: rows[[c["name"]]].to_numpy("float32" if c["kind"] == "number" else object) for c in columns}
+
+
+def fit_preparation(rows: pd.DataFrame, columns: list[dict[str, str]]) -> keras.Model:
+    """Returns the layers from `to_inputs` to one matrix, fitted on these training rows."""
+    inputs = {
+        c["input"]: keras.Input((1,), dtype="float32" if c["kind"] == "number" else "string", name=c["input"])
+        for c in columns
+    }
+    numbers = [column for column in columns if column["kind"] == "number"]
+    parts = _numbers([inputs[c["input"]] for c in numbers], rows[[c["name"] for c in numbers]]) if numbers else []
+    for column in columns:
+        if column["kind"] == "category":
+            common = rows[column["name"]].value_counts().index[:MAX_CATEGORIES]
+            name = f"prepare_{column['input']}"
+            lookup = keras.layers.StringLookup(
+                vocabulary=sorted(set(common) - {"[UNK]"}), output_mode="one_hot", name=name
+            )
+            # Code 0 is for unseen categories. Its weights would never train, so they get all zeros instead.
+            parts.append(ops.cast(lookup(inputs[column["input"]]), "float32")[:, 1:])
+    return keras.Model(inputs, ops.concatenate(parts, axis=1), name="prepare_columns")
+
+
+def _numbers(inputs: list[Any], rows: pd.DataFrame) -> list[Any]:
+    """Returns standardized numbers with the mean for empty cells, and a flag for each column that had any."""
+    values = ops.concatenate(inputs, axis=1)
+    variance = rows.var(ddof=0).fillna(0).to_numpy()
+    # A column that never varied says nothing, so a huge variance silences it.
+    variance = np.where(variance > 0, variance, 1e30)
+    scaling = keras.layers.Normalization(
+        mean=rows.mean().fillna(0).tolist(), variance=variance.tolist(), name="prepare_numbers"
+    )
+    missing = ops.isnan(values)
+    parts = [ops.where(missing, 0.0, scaling(values))]
+    if gaps := np.flatnonzero(rows.isna().any()).tolist():
+        parts.append(ops.concatenate([ops.cast(missing[:, i : i + 1], "float32") for i in gaps], axis=1))
+    return parts

@@ -1,0 +1,81 @@
+"""Predictions for new files, in the user's own labels and units."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import nib_tfp
+from nib_tfp.saving import load_stock
+from train.data.output import write_csv
+from train.jobs.supervised import interval_around, run_model
+
+_HEADERS = (b"name,prediction", b"row,prediction", b"name,elbo")
+
+
+def score_file(flags: argparse.Namespace) -> None:
+    """Writes the predictions of the exported model, with the uncertainty of the noisy model behind it."""
+    _check_output(flags)
+    card = nib_tfp.read_card(flags.export)
+    table, x, others = _read(card, flags)
+    noisy = nib_tfp.load(flags.export)
+    if isinstance(noisy, nib_tfp.VAE):
+        table["elbo"] = noisy.elbo(x, weight_noise=False, samples=flags.draws, seed=flags.seed)
+    else:
+        outputs = run_model(load_stock(flags.export), x)
+        drawn = nib_tfp.predict(noisy, x, flags.draws, flags.seed, 128) if card["capacity"]["layers"] else None
+        table |= _classes(outputs, drawn, card["classes"]) if card["classes"] else _values(outputs, drawn)
+    # A table's other columns come along, since they usually identify the rows.
+    write_csv(flags.output, table | {f"input {name}" if name in table else name: others[name] for name in others})
+    print(f"Wrote {len(next(iter(table.values()))):,} rows to {flags.output}")
+
+
+def _check_output(flags: argparse.Namespace) -> None:
+    output = Path(flags.output).expanduser()
+    if output.resolve() == Path(flags.input).expanduser().resolve():
+        raise ValueError(f"{output} is the input. Pass another --output.")
+    if output.is_file() and output.stat().st_size and not flags.overwrite:
+        with output.open("rb") as file:
+            if not file.read(32).removeprefix(b"\xef\xbb\xbf").startswith(_HEADERS):
+                raise FileExistsError(f"{output} holds something other than predictions. Pass --output or --overwrite.")
+
+
+def _read(card: dict[str, Any], flags: argparse.Namespace) -> tuple[dict[str, Any], Any, dict[str, Any]]:
+    """Returns the column that names the examples, the model's inputs, and a table's other columns."""
+    if "columns" in card:
+        from train.data.tables import read_rows
+        from train.jobs.columns import to_inputs
+
+        numeric, categorical = (
+            [c["name"] for c in card["columns"] if c["kind"] == kind] for kind in ("number", "category")
+        )
+        rows = read_rows(flags.input, numeric=numeric, categorical=categorical)
+        others = {name: rows[name].tolist() for name in rows if name not in numeric + categorical}
+        return {"row": rows.index.tolist()}, to_inputs(rows, card["columns"]), others
+    if "image_shape" not in card:
+        raise ValueError(
+            f"{flags.export} was not made by a training command, so its inputs are unknown. Use nib_tfp.load."
+        )
+    from train.data.images import read_images
+
+    names, images = read_images(
+        flags.input, tuple(card["image_shape"]), resize=bool(card["settings"].get("image_size"))
+    )
+    return {"name": names}, images, {}
+
+
+def _classes(probabilities: np.ndarray, drawn: nib_tfp.Prediction | None, classes: list[str]) -> dict[str, Any]:
+    table = {"prediction": [classes[i] for i in probabilities.argmax(1)], "confidence": probabilities.max(1)}
+    if drawn is not None:
+        table |= {"entropy": drawn.entropy, "mutual_information": drawn.mutual_information}
+    return table | {f"p({name})": probabilities[:, i] for i, name in enumerate(classes)}
+
+
+def _values(outputs: np.ndarray, drawn: nib_tfp.Prediction | None) -> dict[str, Any]:
+    table = {"prediction": outputs.ravel()}
+    if drawn is not None and drawn.observation_noise is not None:
+        lower, upper = interval_around(outputs, drawn)
+        columns = {"std": np.sqrt(drawn.total_variance).ravel(), "lower_90": lower, "upper_90": upper}
+        table |= {name: values.astype("float32") for name, values in columns.items()}
+    return table

@@ -1,0 +1,64 @@
+"""An MLP on a CSV table."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from models.mlp import build_mlp
+from nib_tfp import batches
+from nib_tfp.converted import NoisyFunctional
+from train.data.dataset import Data, Split
+from train.data.tables import load_table
+from train.jobs import columns
+from train.jobs.supervised import SupervisedJob
+
+
+class TableJob(SupervisedJob):
+    """The network trains on prepared columns and standardized targets. The export wraps it in both steps."""
+
+    command = "table"
+    keep_best = True
+
+    def __init__(self, flags: argparse.Namespace, data: Data | None = None) -> None:
+        reading = {name: getattr(flags, name) for name in ("target", "ignore", "task", "train_size", "seed")}
+        super().__init__(flags, data or load_table(flags.data, **reading))
+        self.columns = columns.describe_columns(self.data.train.x)
+        self.preparation = columns.fit_preparation(self.data.train.x, self.columns)
+        self.loss = "sparse_categorical_crossentropy" if self.data.classes else "mean_squared_error"
+        targets = np.asarray(self.data.train.y, "float64")
+        self.centre, self.spread = float(targets.mean()), float(targets.std())
+        self._prepared: dict[Split, np.ndarray] = {}
+
+    def default_name(self) -> str:
+        return super().default_name().replace("table", Path(self.data.name).stem, 1)
+
+    def inputs(self, split: Split) -> Any:
+        return columns.to_inputs(split.x, self.columns)
+
+    def about_inputs(self) -> dict[str, Any]:
+        return {"columns": self.columns}
+
+    def arrays(self, split: Split) -> tuple[np.ndarray, np.ndarray | None]:
+        if split not in self._prepared:
+            self._prepared[split] = self.preparation(batches.as_tensors(self.inputs(split))).numpy()
+        y = np.asarray(split.y)
+        return self._prepared[split], y if self.data.classes else ((y[:, None] - self.centre) / self.spread).astype(
+            "float32"
+        )
+
+    def plain(self, dropout: float = 0.0) -> keras.Model:
+        widths, classes = [self.flags.width] * self.flags.hidden_layers, self.data.classes
+        outputs, activation = (len(classes), "softmax") if classes else (1, None)
+        return build_mlp(self.preparation.output.shape[1:], outputs, widths, "relu", activation, dropout)
+
+    def deployed(self, model: keras.Model) -> keras.Model:
+        outputs = model(self.preparation.output)
+        if not self.data.classes:
+            units = keras.layers.Normalization(None, self.centre, self.spread**2, invert=True, name="prediction")
+            outputs = units(outputs)
+        whole = NoisyFunctional(self.preparation.input, outputs, name="table")
+        whole.compile("adam", self.loss, jit_compile=False)
+        return whole

@@ -1,0 +1,1 @@
+"""What the commands share: flags, error handling, the run loop and its checkpoints."""
