@@ -52,6 +52,18 @@ def _kernels(function: Callable[..., Tensor], settings: tuple[tuple[str, Any], .
     return [tf.function(kernel, jit_compile=True, autograph=False) for kernel in (forward, backward)]
 
 
+def traced_once(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """Returns `function(*tensors)` from a graph that all shapes of these ranks share, which saves tracing it anew."""
+    if not ON_TENSORFLOW:
+        return function(*tensors)
+    return _shared_graph(function, tuple((len(tensor.shape), tensor.dtype) for tensor in tensors))(*tensors)
+
+
+@functools.cache
+def _shared_graph(function: Callable[..., Tensor], kinds: tuple[tuple[int, Any], ...]) -> Callable[..., Tensor]:
+    return tf.function(function, [tf.TensorSpec([None] * rank, dtype) for rank, dtype in kinds], autograph=False)
+
+
 def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
     """Returns `function` as a graph that reads variables afresh at each call."""
     if not ON_TENSORFLOW:
@@ -71,6 +83,16 @@ def replica_id() -> Tensor:
     """Returns the number of the replica that is running, which is 0 without a distribution strategy."""
     context = tf.distribute.get_replica_context() if ON_TENSORFLOW and tf.distribute.has_strategy() else None
     return 0 if context is None else context.replica_id_in_sync_group
+
+
+def as_loss(nats: Tensor) -> Tensor:
+    """Returns a term in the precision in which Keras adds up losses, which is not the layers' own."""
+    return keras.ops.cast(nats, keras.config.floatx())
+
+
+def float_bits(values: Tensor) -> Tensor:
+    """Returns the bits of float32 values as int32. On TensorFlow, Keras' `view` needs a static shape."""
+    return tf.bitcast(values, tf.int32) if ON_TENSORFLOW else keras.ops.view(values, "int32")
 
 
 def has_gpu() -> bool:

@@ -27,7 +27,7 @@ class FixedScaleNormal(tfd.Normal):
         allow_nan_stats: bool = True,
         name: str = "FixedScaleNormal",
     ) -> None:
-        parameters = dict(locals())
+        parameters = {name: value for name, value in locals().items() if name != "__class__"}
         super().__init__(loc, scale, validate_args, allow_nan_stats, name)
         self._parameters = parameters
 

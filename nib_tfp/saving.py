@@ -66,8 +66,8 @@ def export(
         earlier = cards.check_replaceable(path, overwrite)
         # An uncompiled copy, because the optimizer's state would triple the size.
         copying.copy_layer(model).save(staging / _NOISY_MODEL)
-        _write_saved_model(stock, staging)
         keras.saving.save_model(stock, staging, zipped=False)
+        _write_saved_model(stock, staging)
         for name, content in (files or {}).items():
             (staging / name).write_bytes(content)
         cards.write_card(staging, entries)

@@ -64,8 +64,12 @@ class CapacityHyperModel(keras_tuner.HyperModel):
         self.share_bits = is_default_prior if share_bits is None else share_bits
         self.build_plain, self.options = build, options
 
+    def sample(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
+        """Returns this trial's "bits", and its "prior_scale" if that is searched."""
+        return {name: hp.Float(name, *ends, sampling="log") for name, ends in self.ranges.items()}
+
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
-        values = {name: hp.Float(name, *ends, sampling="log") for name, ends in self.ranges.items()}
+        values = self.sample(hp)
         model = bottleneck(self.build_plain(), **values, **self.options)
         if not model.compiled:
             raise ValueError("`build` must return a compiled model, with a loss and metrics that Keras can serialize.")

@@ -64,12 +64,14 @@ class VAE(keras.Model):
             self.sampler = GaussianLatent(beta, **common)
         else:
             self.sampler = ActivationBottleneck(options.positive("latent_bits", latent_bits), **common)
-        self.built = encoder.built and decoder.built
+        if getattr(encoder, "outputs", None):
+            self.sampler(encoder.outputs if len(encoder.outputs) > 1 else encoder.outputs[0])
+            self.built = decoder.built
 
     def call(self, images: Tensor, training: bool | None = None) -> Tensor:
         pixels = self._pixels(images)
         logits = self._decode(self.sampler(self.encoder(pixels, training=training), training=training), training)
-        self.add_loss(-ops.mean(self._log_likelihood(pixels, logits)))
+        self.add_loss(backend.as_loss(-ops.mean(self._log_likelihood(pixels, logits))))
         return ops.sigmoid(logits)
 
     def latent(self, images: Tensor) -> Any:

@@ -7,6 +7,7 @@ from keras import ops
 
 from nib_tfp.backend import Tensor
 from nib_tfp.layers import generator
+from nib_tfp.layers.stochastic import strength
 
 State = dict[str, Tensor]
 
@@ -39,10 +40,11 @@ def noise_scale(state: State) -> Tensor:
     return ops.exp(state["log_scale"]) if "log_scale" in state else ops.stop_gradient(state["scales"][1])
 
 
-def draw(state: State, key: Tensor, cap: str | None, stream: int, positions: Tensor = None) -> Tensor:
-    """Returns noisy weights. If `state` holds part of a tensor, `positions` says where in it that part lies."""
+def draw(state: State, key: Tensor, cap: str | None, stream: int, rows: Tensor = None) -> Tensor:
+    """Returns noisy weights. If `state` holds only some rows of a table, `rows` has their numbers."""
     variable = state["variable"]
-    noise = (
-        generator.normal(key, variable, stream) if positions is None else generator.normal_at(key, positions, stream)
-    )
-    return mean(state, cap) + noise_scale(state) * ops.cast(noise, variable.dtype)
+    if rows is None:
+        noise = generator.normal(key, variable, stream)
+    else:
+        noise = generator.normal_rows(key, ops.expand_dims(rows, -1) * variable.shape[-1], variable.shape[-1], stream)
+    return mean(state, cap) + noise_scale(state) * strength(key, variable.dtype) * ops.cast(noise, variable.dtype)

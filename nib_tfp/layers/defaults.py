@@ -51,5 +51,5 @@ def prior_scale(fan_in: int, trained_size: float | None = None) -> float:
 
 def signal_to_noise(fan_in: int, trained: bool, depth: int = 1) -> float:
     """Returns the ratio of the prior's variance to the noise's, in a network with `depth` kernels."""
-    ratio = max(UNIT_SNR / fan_in, TRAINED_SNR if trained else MIN_SNR)
+    ratio = max((UNIT_SNR / fan_in) ** float(os.environ.get("X", 1)), TRAINED_SNR if trained else MIN_SNR)
     return ratio * max(1.0, depth / SHALLOW_DEPTH) ** 2

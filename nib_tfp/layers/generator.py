@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 from keras import ops
 
+from nib_tfp import backend
 from nib_tfp.backend import Tensor
 
 
@@ -20,24 +21,21 @@ def normal(key: Tensor, like: Tensor, stream: int = 0) -> Tensor:
     shape = ops.shape(like)
     rows, columns = (math.prod(shape[:-1]), shape[-1]) if len(like.shape) else (1, 1)
     row_starts = ops.reshape(ops.arange(rows, dtype="int32") * columns, (*shape[:-1], 1))
-    # The key enters before the two ranges meet, or XLA would store every position as a constant.
-    start, salt = _words(key, stream)
-    return ops.reshape(_from_counter((row_starts + start) + ops.arange(columns, dtype="int32"), salt), shape)
+    return ops.reshape(normal_rows(key, row_starts, columns, stream), shape)
 
 
-def normal_at(key: Tensor, positions: Tensor, stream: int = 0) -> Tensor:
-    """Returns the entries of `normal(key, ...)` at these int32 positions in its flattened form."""
-    start, salt = _words(key, stream)
-    return _from_counter(positions + start, salt)
+def normal_rows(key: Tensor, row_starts: Tensor, columns: Tensor, stream: int = 0) -> Tensor:
+    """Returns the rows of `normal(key, ...)` that start at these int32 positions, of shape (..., 1), in its flat form."""
+    offsets, stream = ops.arange(columns, dtype="int32"), ops.convert_to_tensor(stream, "int32")
+    samples = backend.traced_once(_samples, ops.convert_to_tensor(key), stream, row_starts, offsets)
+    return ops.reshape(samples, (*ops.shape(row_starts)[:-1], columns))
 
 
-def _words(key: Tensor, stream: int) -> tuple[Tensor, Tensor]:
+def _samples(key: Tensor, stream: Tensor, row_starts: Tensor, offsets: Tensor) -> Tensor:
     start = _mix(_mix(_mix(_mix(key[0] + 0x3C6EF372) + key[1]) + key[2]) + stream)
-    return start, _mix(_mix(_mix(key[2] + (0x1F83D9AB + stream)) + key[1]) + key[0])
-
-
-def _from_counter(counter: Tensor, salt: Tensor) -> Tensor:
-    word = _mix(ops.bitwise_xor(_mix(counter), salt))
+    salt = _mix(_mix(_mix(key[2] + 0x1F83D9AB + stream) + key[1]) + key[0])
+    # The key enters before the two ranges meet, or XLA would store every position as a constant.
+    word = _mix(ops.bitwise_xor(_mix((row_starts + start) + offsets), salt))
     # The centres of 2^23 equal cells of (-1, 1): exact in float32, symmetric, and never at an end.
     return quantile((ops.cast(ops.right_shift(word, 9), "float32") + 0.5) * 2.0**-22)
 
@@ -45,7 +43,7 @@ def _from_counter(counter: Tensor, salt: Tensor) -> Tensor:
 def quantile(uniform: Tensor) -> Tensor:
     """Returns sqrt(2) erfinv(`uniform`) to 4 digits, by polynomials that vectorize five times better than erfinv."""
     log2_of_mantissa, ratio = _polynomials()
-    bits = ops.view((1 - uniform) * (1 + uniform), "int32")
+    bits = backend.float_bits((1 - uniform) * (1 + uniform))
     mantissa = ops.cast(ops.bitwise_and(bits, 0x7FFFFF), "float32") * 2.0**-23
     log2 = ops.cast(ops.right_shift(bits, 23) - 127, "float32") + log2_of_mantissa(mantissa)
     return uniform * ratio(ops.sqrt(_SOFTENING - log2))

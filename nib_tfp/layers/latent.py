@@ -38,7 +38,7 @@ class GaussianLatent(Stochastic):
 
     def call(self, inputs: Any, training: bool | None = None) -> Tensor:
         mean, log_variance = (ops.cast(part, self.variable_dtype) for part in split_latent(inputs))
-        self.add_loss(self.beta * ops.mean(latent_kl_nats(mean, log_variance)))
+        self.add_loss(backend.as_loss(self.beta * ops.mean(latent_kl_nats(mean, log_variance))))
         return ops.cast(_perturbed(mean, ops.exp(log_variance / 2), self.next_noise(training)), self.compute_dtype)
 
     @property

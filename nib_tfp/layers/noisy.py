@@ -86,7 +86,7 @@ class Noisy(Stochastic):
             self.trainable = False  # Reaches the wrapped layer.
 
     def _run(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
-        noise = self.next_noise(training)
+        noise = self.next_noise(training, self.options.warmup_steps)
         if shortcuts.is_plain(self.layer, self.noisy_weights):
             outputs = shortcuts.call(self.layer, self.noisy_weights, args[0] if args else kwargs.get("inputs"), noise)
             if outputs is not None:
@@ -126,7 +126,11 @@ class Noisy(Stochastic):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Noisy":
         if "layer" in config:
-            config = {**config, "layer": keras.saving.deserialize_keras_object(config["layer"])}
+            layer = keras.saving.deserialize_keras_object(config["layer"])
+            # Keras may put off building it, but the plans refer to its weights.
+            if not layer.built and config["layer"].get("build_config"):
+                layer.build_from_config(config["layer"]["build_config"])
+            config = {**config, "layer": layer}
         return cls(**config)
 
 

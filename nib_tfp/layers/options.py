@@ -19,12 +19,14 @@ class Options:
     beta: float = 1.0
     train_size: int | None = None
     pretrained: bool | None = None
+    warmup_steps: int = 0
 
     def __post_init__(self) -> None:
         for name in ("bits", "noise_scale", "prior_scale", "beta", "train_size"):
             if (value := getattr(self, name)) is not None:
                 number = positive(name, value, infinite=name == "bits")
                 object.__setattr__(self, name, int(number) if name == "train_size" else number)
+        object.__setattr__(self, "warmup_steps", count("warmup_steps", self.warmup_steps, least=0))
         for name, choices in (("prior", PRIORS), ("scale", ("fixed", "learned")), ("pretrained", (None, True, False))):
             if getattr(self, name) not in choices:
                 raise ValueError(f"`{name}` must be one of {choices}. Received: {name}={getattr(self, name)!r}")

@@ -140,4 +140,4 @@ def plan_output_scale(layer: keras.Layer, plans: list[TensorPlan], past: Inspect
 
 def _described(layer: keras.Layer) -> list[tuple[keras.Layer, keras.Variable, list[keras.Variable]]]:
     by_id = {id(w): (owner, w, weights) for owner, weights in structure.owners(layer) for w in weights}
-    return [by_id[id(weight)] for weight in layer.weights]
+    return [by_id.get(id(weight), (layer, weight, [weight])) for weight in layer.weights]

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from nib_tfp.backend import Tensor
+from nib_tfp.backend import Tensor, as_loss
 
 
 def all_state(layer: keras.Layer) -> list[keras.Variable]:
@@ -30,5 +30,5 @@ def run_on(
             target.assign(after)
     if scope.losses:
         # A new tensor, or JAX would count these both here and in the layer that added them.
-        holder.add_loss(sum(keras.ops.cast(keras.ops.sum(loss), holder.variable_dtype) for loss in scope.losses))
+        holder.add_loss(sum(as_loss(keras.ops.sum(loss)) for loss in scope.losses))
     return outputs

@@ -10,7 +10,7 @@ from keras import ops
 from nib_tfp import backend
 from nib_tfp.backend import Tensor
 from nib_tfp.layers import channel, generator
-from nib_tfp.layers.stochastic import Noise
+from nib_tfp.layers.stochastic import Noise, strength
 from nib_tfp.layers.weight import NoisyWeight
 
 _CONVOLUTIONS = (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
@@ -49,13 +49,8 @@ def _look_up(layer: keras.Layer, table: NoisyWeight, ids: Tensor, noise: Noise |
     state["scales"] = ops.convert_to_tensor(table.scales)
     if noise is None:
         return ops.cast(channel.mean(state, table.cap), layer.compute_dtype)
-    rows = backend.fused(_draw_rows, {"state": state, "key": noise.key, "ids": ids}, cap=table.cap)
+    rows = backend.fused(channel.draw, {"state": state, "key": noise.key, "rows": ids}, cap=table.cap, stream=0)
     return ops.cast(rows, layer.compute_dtype)
-
-
-def _draw_rows(state: channel.State, key: Tensor, ids: Tensor, cap: str | None) -> Tensor:
-    width = state["variable"].shape[-1]
-    return channel.draw(state, key, cap, 0, ops.expand_dims(ids, -1) * width + ops.arange(width, dtype="int32"))
 
 
 def _affine(
@@ -132,7 +127,7 @@ def _finish(
         # The floor keeps the root's gradient finite where the inputs are all 0.
         spread = ops.sqrt(ops.maximum(variance, 1e-24))
         if known is None:
-            unit = ops.cast(generator.normal(key, signal), dtype) * gain
+            unit = ops.cast(generator.normal(key, signal), dtype) * (gain * strength(key, dtype))
         else:
             # The backward pass reads the noise off the outputs, which is cheaper than drawing it again.
             unit, spread = ops.stop_gradient(ops.cast(known, dtype) - outputs), spread / ops.stop_gradient(spread)

@@ -30,7 +30,7 @@ class Stochastic(keras.Layer):
         self.seed = seed
         self.seed_generator = keras.random.SeedGenerator(seed)
 
-    def next_noise(self, training: bool | None) -> Noise | None:
+    def next_noise(self, training: bool | None, warmup_steps: int = 0) -> Noise | None:
         """Returns the noise for this call, or None if it runs on the means."""
         held = _held.get()
         if held is not None:
@@ -38,11 +38,16 @@ class Stochastic(keras.Layer):
         if not training:
             return None
         # Replicas share the generator's state, so their number is the key's third word.
-        replica = ops.reshape(ops.cast(backend.replica_id(), "int32"), (1,))
-        return Noise(ops.concatenate([ops.cast(self.seed_generator.next(), "int32"), replica]), per_example=True)
+        rest = ops.convert_to_tensor([backend.replica_id(), *[warmup_steps] * bool(warmup_steps)], "int32")
+        return Noise(ops.concatenate([ops.cast(self.seed_generator.next(), "int32"), rest]), per_example=True)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "seed": self.seed}
+
+
+def strength(key: Tensor, dtype: str) -> Tensor:
+    """Returns the share of its scale that the noise has. A fourth word in `key` is the length of a warm-up."""
+    return 1.0 if key.shape[0] < 4 else ops.minimum(ops.cast(key[1] + 1, dtype) / ops.cast(key[3], dtype), 1.0)
 
 
 def layer_key(draw: Tensor, position: int) -> Tensor:

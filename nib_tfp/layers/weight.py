@@ -149,11 +149,11 @@ class Penalty:
         return float(self.on_means(self.weight.variable) + (0 if log_scale is None else self.on_log_scales(log_scale)))
 
     def __call__(self, values: Tensor) -> Tensor:
-        return self.on_means(values) + (self.users_regularizer(values) if self.users_regularizer else 0)
+        return self.on_means(values) + (backend.as_loss(self.users_regularizer(values)) if self.users_regularizer else 0)
 
     def _per_example(self, nats: Tensor) -> Tensor:
         options = self.weight.options
-        return nats * (options.beta / (options.train_size or 1))
+        return backend.as_loss(nats * (options.beta / (options.train_size or 1)))
 
 
 def noise_for(bits: float, prior_scale: float) -> float:

@@ -1,0 +1,98 @@
+"""Training, certifying and exporting a classifier."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+import nib_tfp
+from models.convnet import build_convnet
+from models.mlp import build_mlp
+from nib_tfp import error_sampling
+from nib_tfp.certified_training import CertifiedModel, Stage
+from nib_tfp.converted import NoisyFunctional
+from train.data.dataset import Data
+from train.data.images import load_images
+from train.jobs import columns
+from train.jobs.supervised import run_model, scores
+from train.run import loop, output
+
+_TEST_DRAWS = 20_000
+
+
+def run(flags: argparse.Namespace) -> None:
+    data = _load(flags)
+    path = Path(flags.output or Path("saved_models", f"{Path(data.name).stem}_certified"))
+    description = output.describe("certify", flags, data)
+    with output.claim(path, description, flags.overwrite) as folder:
+        model, card = train_and_score(flags, data, folder)
+        summary = card.pop("summary")
+        nib_tfp.export(model, path, overwrite=True, card=description | card)
+    print("", summary, f"Saved to {path}", sep="\n")
+
+
+def _load(flags: argparse.Namespace) -> Data:
+    common = {"train_size": flags.train_size, "seed": flags.seed}
+    if not flags.target:
+        return load_images(flags.data, labelled=True, image_size=flags.image_size, **common)
+    from train.data.tables import load_table
+
+    data = load_table(flags.data, target=flags.target, ignore=flags.ignore, task=flags.task, **common)
+    if not data.classes or flags.model == "convnet":
+        raise ValueError(f"A table needs --model dense and a target of classes. Is {flags.target!r} a quantity?")
+    return data
+
+
+def train_and_score(flags: argparse.Namespace, data: Data, folder: Path | None) -> tuple[keras.Model, dict[str, Any]]:
+    """Returns the certified model and its card. With a `folder`, it keeps checkpoints there and shows progress."""
+    keras.utils.set_random_seed(flags.seed)
+    x, y, test_x, card = data.train.x, np.asarray(data.train.y), data.test.x, {}
+    if flags.target:
+        # The preparation is fitted on the validation rows, so it has seen none of those that certify.
+        card["columns"] = about = columns.describe_columns(x)
+        preparation = columns.fit_preparation(data.validation.x, about)
+        x, test_x = (run_model(preparation, columns.to_inputs(rows, about)) for rows in (x, test_x))
+    else:
+        card["image_shape"] = x.shape[1:]
+        if not flags.train_size:  # Nothing is chosen on validation data here, so it can serve the bound.
+            x, y = np.concatenate([x, data.validation.x]), np.concatenate([y, np.asarray(data.validation.y)])
+
+    def train(stage: Stage) -> None:
+        schedule = loop.Schedule(flags.steps or stage.steps, stage.batch_size, stage.learning_rate, flags.seed)
+        loop.compile_for(stage.model, stage.loss, schedule)
+        checkpoint = folder and folder / f"{stage.name}.npz"
+        loop.fit(stage.model, stage.x, stage.y, schedule, checkpoint, None, flags.tensorboard, folder is not None)
+
+    names = ("prior", "prior_share", "epochs", "batch_size", "learning_rate", "delta", "delta_draws", "draws", "seed")
+    result = nib_tfp.train_certified(_plain(flags, x, data), x, y, train=train, **{n: getattr(flags, n) for n in names})
+    card |= _card(result, test_x, np.asarray(data.test.y))
+    if not flags.target:
+        return result.model, card
+    return NoisyFunctional(preparation.input, result.model(preparation.output), name="table"), card
+
+
+def _plain(flags: argparse.Namespace, x: np.ndarray, data: Data) -> keras.Model:
+    classes = len(data.classes or ())
+    if flags.model == "convnet":
+        return build_convnet(x.shape[1:], classes, (flags.widths or [32])[0], "softmax")
+    return build_mlp(x.shape[1:], classes, flags.widths or (256, 256), output_activation="softmax")
+
+
+def _card(result: CertifiedModel, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
+    certificate = result.certificate
+    noisy_error = error_sampling.measure_error(result.model, x, y, "probabilities", _TEST_DRAWS, seed_word=1).error
+    exported = scores(run_model(result.model, x), y)
+    derived = {name: getattr(certificate, name) for name in ("error_bound", "confidence", "vacuous")}
+    summary = f"{certificate}\nTest error: {noisy_error:.2%} under noise, {1 - exported['accuracy']:.2%} at the mean weights (exported)."
+    if result.holdout_bound is not None:
+        summary += f"\nFor comparison, the plain hold-out bound on the same split is {result.holdout_bound:.2%}."
+    return {
+        "certificate": {**derived, **dataclasses.asdict(certificate), "statement": str(certificate)},
+        "noisy_test_error": noisy_error,
+        "holdout_bound": result.holdout_bound,
+        **{f"test_{name}": value for name, value in exported.items()},
+        "summary": summary,
+    }
