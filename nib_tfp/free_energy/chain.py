@@ -123,7 +123,8 @@ def _in_order(model: keras.Model) -> list[keras.Layer]:
         )
     if len(model.inputs) != 1 or len(model.outputs) != 1:
         raise ValueError(f"Model '{model.name}' must have one input and one output to be pruned.")
-    found, tensor = [], model.outputs[0]
+    found: list[Any] = []
+    tensor = model.outputs[0]
     while tensor is not model.inputs[0]:
         operation, index, _ = tensor._keras_history
         node = operation._inbound_nodes[index]

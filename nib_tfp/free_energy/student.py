@@ -57,10 +57,13 @@ class Student:
         self.network, self._probe = keras.Model(start, values), keras.Model(start, seen)
         self._meter = Meter(self.network, problem.kind, exact)
         self.is_dense = len(exact) == len(self.layers)
-        rates = []
+        #: The examples per step, and factors on the learning rates of the means and of the scales.
+        self.batch_size, self.pace = 256 if self.is_dense else 64, (1.0, 1.0)
+        variables, self._rates = [], []
         for weight in (weight for layer in self.layers for weight in layer.noisy_weights):
-            rates += [(weight.variable, _MEAN_RATE / math.sqrt(weight.fan_in)), (weight.log_scale, _NOISE_RATE)]
-        self._descend = descent.adam(self._loss, rates, suits_xla(self.network))
+            variables += [weight.variable, weight.log_scale]
+            self._rates.append((_MEAN_RATE / math.sqrt(weight.fan_in), _NOISE_RATE))
+        self._descend = descent.adam(self._loss, variables, suits_xla(self.network))
 
     def _loss(self, x: Tensor, y: Tensor, step: Tensor, beta: Tensor) -> Tensor:
         with drawing(self.layers, ops.stack([self.seed, step]), self.layers):
@@ -76,7 +79,8 @@ class Student:
     ) -> tuple[list[Block], FreeEnergy]:
         """Returns `blocks` after `steps` more steps on the columns `inputs`, and their free energy."""
         x, y = self._load(blocks, inputs, len(self.problem.x)), self.problem.y
-        self._descend(x, y, len(x) - held_out, self.steps_taken, steps, 256 if self.is_dense else 64, beta)
+        rates = np.multiply(self._rates, self.pace).ravel()
+        self._descend(x, y, len(x) - held_out, self.steps_taken, steps, self.batch_size, beta, rates)
         self.steps_taken += steps
         draws = int(np.clip(2e9 / (len(x) * self.parameters), 4, 128)) if self.is_dense else 4
         return self._read(blocks), self._meter.measure(x, y, draws, self.seed ^ 1)
@@ -103,6 +107,7 @@ class Student:
             rooms = ((len(block.kernel), *self.widths[i : i + 2]), self.widths[i + 1 : i + 2])
             parts = ((block.kernel, block.kernel_noise), (block.bias, block.bias_noise))
             for weight, room, (mean, noise) in zip(layer.noisy_weights, rooms, parts, strict=False):
+                assert mean is not None and noise is not None and weight.log_scale is not None
                 weight.variable.assign(_padded(mean, room, 0).reshape(weight.variable.shape))
                 weight.log_scale.assign(np.log(_padded(noise, room, block.prior_scale)).reshape(weight.variable.shape))
         x = np.take(self.problem.x[:examples], inputs, axis=-1)
