@@ -21,7 +21,7 @@ TEACHER_NOISE = 0.1
 #: The widths and true widths of the students that are trained. All have biases and tanh.
 STUDENTS = (((3, 6, 1), (3, 2, 1)), ((2, 5, 3), (2, 2, 3)))
 SIZES = (100, 316, 1000, 3162, 10_000, 31_623, 100_000)
-#: Slopes are fitted from this n on. Below it the data does not yet support all of the true units.
+#: Slopes are fitted from this n on, since the theory holds for large n.
 ASYMPTOTIC = 1000
 
 
