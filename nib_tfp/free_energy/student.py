@@ -60,9 +60,11 @@ class Student:
         #: The examples per step, and factors on the learning rates of the means and of the scales.
         self.batch_size, self.pace = 256 if self.is_dense else 64, (1.0, 1.0)
         variables, self._rates = [], []
-        for weight in (weight for layer in self.layers for weight in layer.noisy_weights):
-            variables += [weight.variable, weight.log_scale]
-            self._rates.append((_MEAN_RATE / math.sqrt(weight.fan_in), _NOISE_RATE))
+        for layer, block in zip(self.layers, blocks, strict=True):
+            fan_in = math.prod(block.kernel.shape[:2])
+            for weight in layer.noisy_weights:
+                variables += [weight.variable, weight.log_scale]
+                self._rates.append((_MEAN_RATE / math.sqrt(fan_in), _NOISE_RATE))
         self._descend = descent.adam(self._loss, variables, suits_xla(self.network))
 
     def _loss(self, x: Tensor, y: Tensor, step: Tensor, beta: Tensor) -> Tensor:
