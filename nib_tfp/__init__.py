@@ -17,6 +17,28 @@ from nib_tfp.stripping import strip
 from nib_tfp.vae import VAE
 
 __version__ = "0.1.0"
+__all__ = [
+    "VAE",
+    "Certificate",
+    "Prediction",
+    "Report",
+    "adapt",
+    "bottleneck",
+    "calibrate",
+    "capacity",
+    "certificates",
+    "certify",
+    "export",
+    "layers",
+    "load",
+    "metrics",
+    "predict",
+    "read_card",
+    "report",
+    "set_capacity",
+    "strip",
+    "train_certified",
+]
 
 # These import TensorFlow Probability, keras-tuner or SciPy's solvers, which is slow, so they load on first use.
 _LAZY = ("distributions", "free_energy", "tuning")

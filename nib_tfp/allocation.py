@@ -8,9 +8,8 @@ import keras
 import numpy as np
 
 from nib_tfp import structure
-from nib_tfp.layers import Noisy, defaults, options
+from nib_tfp.layers import Noisy, options
 from nib_tfp.layers.noisy import noisy_weights
-from nib_tfp.layers.weight import FRESH
 
 Bits = float | Mapping[str, float]
 
@@ -80,7 +79,7 @@ def _share(model: keras.Model, total_bits: float) -> dict[int, float]:
     if total_bits <= stored:
         raise ValueError(f"The output's gain and offset alone take {stored} bits. Received: total_bits={total_bits}")
     sizes = np.array([weight.size for weight in weights])
-    ratios = np.log([defaults.signal_to_noise(weight.fan_in, weight.origin != FRESH) for weight in weights])
+    ratios = np.log([weight.share for weight in weights])
 
     def bits_at(level: float) -> np.ndarray:
         return np.logaddexp(0, level + ratios) / (2 * math.log(2))

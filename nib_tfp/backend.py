@@ -1,6 +1,7 @@
 """The few things that depend on Keras' backend. TensorFlow gets the tuned path; others run the same functions as is."""
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,13 +14,14 @@ ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 if ON_TENSORFLOW:
     import tensorflow as tf
 
+_graphs: "weakref.WeakKeyDictionary[keras.Model, dict[Any, Any]]" = weakref.WeakKeyDictionary()
 
-def fused(function: Callable[..., Tensor], tensors: dict[str, Any], replay: bool = False, **settings: Any) -> Tensor:
+
+def fused(function: Callable[..., Tensor], tensors: dict[str, Any], **settings: Any) -> Tensor:
     """Returns `function(**tensors, **settings)`, as one XLA kernel even in a graph that XLA does not compile.
 
     The gradient is a second kernel that computes the function again, so no noise is kept for the backward pass.
-    With `replay`, that second call also gets the first one's result as `known`. Gradients flow only to entries of
-    `tensors`, which may be nested. `settings` must be hashable.
+    Gradients flow only to entries of `tensors`, which may be nested. `settings` must be hashable.
     """
     if not ON_TENSORFLOW or tf.executing_eagerly():
         return function(**tensors, **settings)
@@ -28,9 +30,7 @@ def fused(function: Callable[..., Tensor], tensors: dict[str, Any], replay: bool
     @tf.custom_gradient
     def run(*flat: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
         packed = tf.nest.pack_sequence_as(tensors, flat)
-        outputs = forward(packed)
-        extra = {"known": outputs} if replay else {}
-        return outputs, lambda upstream: backward(packed, extra, tf.convert_to_tensor(upstream))
+        return forward(packed), lambda upstream: backward(packed, tf.convert_to_tensor(upstream))
 
     return run(*[tf.convert_to_tensor(tensor) for tensor in tf.nest.flatten(tensors)])
 
@@ -40,12 +40,12 @@ def _kernels(function: Callable[..., Tensor], settings: tuple[tuple[str, Any], .
     def forward(tensors: dict[str, Any]) -> Tensor:
         return function(**tensors, **dict(settings))
 
-    def backward(tensors: dict[str, Any], extra: dict[str, Any], upstream: Tensor) -> list[Tensor]:
+    def backward(tensors: dict[str, Any], upstream: Tensor) -> list[Tensor]:
         flat = tf.nest.flatten(tensors)
         floats = [tensor for tensor in flat if tensor.dtype.is_floating]
         with tf.GradientTape() as tape:
             tape.watch(floats)
-            outputs = forward({**tensors, **extra})
+            outputs = forward(tensors)
         gradients = iter(tape.gradient(outputs, floats, upstream))
         return [next(gradients) if tensor.dtype.is_floating else None for tensor in flat]
 
@@ -69,6 +69,15 @@ def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
     if not ON_TENSORFLOW:
         return function
     return tf.function(function, jit_compile=xla, autograph=False, reduce_retracing=True)
+
+
+def compiled_for(model: keras.Model, key: Any, function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
+    """Returns `function` with `model` as its first argument, compiled once for each model and `key`."""
+    cache, reference = _graphs.setdefault(model, {}), weakref.ref(model)
+    key = (key, *map(id, model.weights))
+    if key not in cache:
+        cache[key] = compiled(lambda *tensors: function(reference(), *tensors), xla)
+    return cache[key]
 
 
 def loop(start: int, stop: Tensor, body: Callable[[Tensor, Any], Any], state: Any) -> Any:

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+__all__ = ["beta_for_bits", "channel_bits", "latent_bits", "noise_scale"]
+
 #: The capacity of a β-VAE's latent as β → 0. No β gives more.
 LATENT_BITS_LIMIT = 0.6854117843
 

@@ -38,8 +38,8 @@ def bottleneck(
         output_scale: Whether a fresh last layer gets a stored gain and offset (see `adapt`). By default it does,
             unless the prior or its scale is your own choice.
         seed: Makes the noise repeatable.
-        **options: Those of `layers.Noisy`: `noise_scale`, `prior`, `prior_scale`, `scale`, `beta`, `train_size` and
-            `pretrained`.
+        **options: Those of `layers.Noisy`: `noise_scale`, `prior`, `prior_scale`, `scale`, `beta`, `train_size`,
+            `pretrained` and `warmup_steps`. A network of more than 3 layers warms up for 300 steps, unless you set `bits`.
 
     >>> import nib_tfp
     >>> model = keras.Sequential([keras.Input((99,)), keras.layers.Dense(10, activation="softmax")])
@@ -62,7 +62,8 @@ def bottleneck(
         raise ValueError(f"Model '{model.name}' creates noisy layers itself. Use nib_tfp.set_capacity to change them.")
     if output_scale is None:
         output_scale = settings.capped and settings.prior_scale is None
-    converter = _Converter(source, settings, [layers] if isinstance(layers, str) else layers, seed)
+    may_warm_up = bits is None and settings.capped and not {"noise_scale", "warmup_steps"} & set(options)
+    converter = _Converter(source, settings, [layers] if isinstance(layers, str) else layers, seed, may_warm_up)
     if isinstance(source, VAE):
         noisy = source.with_halves(converter.convert(source.encoder, False), converter.convert(source.decoder, False))
     else:
@@ -92,15 +93,20 @@ def _check(model: keras.Model) -> None:
 class _Converter:
     """Converts the graphs of one model with the same options, seeds and knowledge of what was trained."""
 
-    def __init__(self, model: keras.Model, options: Options, names: Collection[str] | None, seed: int | None) -> None:
+    def __init__(
+        self, model: keras.Model, options: Options, names: Collection[str] | None, seed: int | None, may_warm_up: bool
+    ) -> None:
         self.options, self.past = options, plan.Inspection.of(model)
         self.chosen = None if names is None else set().union(*allocation.variables_by_name(model, names).values())
-        self.depth = sum(defaults.is_kernel(weight) for weight in model.trainable_weights)
+        self.generative, self.may_warm_up = isinstance(model, VAE), may_warm_up
         self.seeds = random.Random(random.getrandbits(64) if seed is None else seed)
 
     def convert(self, model: keras.Model, output_scale: bool) -> keras.Model:
         hooks = [name for name in _TRAINING_HOOKS if not getattr(type(model), name).__module__.startswith("keras.")]
         layers = structure.leaves(model)
+        parts = layers if structure.is_graph(model) else [owner for owner, _ in structure.owners(model)]
+        depth = sum(any(map(defaults.is_kernel, part.trainable_weights)) for part in parts)
+        self.network = defaults.Network(depth, self.generative)
         uses = collections.Counter(id(weight) for layer in layers for weight in layer.weights)
         is_separable = structure.is_graph(model) and set(uses.values()) <= {1} and len(uses) == len(model.weights)
         if is_separable:
@@ -127,13 +133,16 @@ class _Converter:
             {id(new): self.past.constants[id(old)] for old, new in pairs if id(old) in self.past.constants},
         )
         chosen = {id(new) for old, new in pairs if self.chosen is None or id(old) in self.chosen}
-        plans = plan.plan_tensors(copy, self.options, past, chosen, self.depth)
+        plans = plan.plan_tensors(copy, self.options, past, self.network, chosen)
         if not plans:
             return copy
         if is_head:
             plan.plan_output_scale(copy, plans, past)
         tensors, seed = [dataclasses.asdict(tensor) for tensor in plans], self.seeds.getrandbits(31)
-        return Noisy(copy, **dataclasses.asdict(self.options), tensors=tensors, past=past, seed=seed, name=layer.name)
+        options = dataclasses.asdict(self.options)
+        if self.may_warm_up and self.network.is_deep:
+            options["warmup_steps"] = defaults.WARMUP_STEPS
+        return Noisy(copy, **options, tensors=tensors, past=past, seed=seed, name=layer.name)
 
 
 def _heads(model: keras.Model) -> list[keras.Layer]:

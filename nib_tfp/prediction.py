@@ -1,10 +1,9 @@
 """Predictions with uncertainty, from real draws of the weights."""
 
 import dataclasses
+import functools
 import random
 import statistics
-import weakref
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -13,11 +12,10 @@ from keras import ops
 
 from nib_tfp import backend, batches, structure, tasks
 from nib_tfp.backend import Tensor
-from nib_tfp.layers import Noisy, options
+from nib_tfp.layers import options
 from nib_tfp.layers.stochastic import Stochastic, drawing
 
 _CALIBRATION_EXAMPLES = 4096
-_samplers: "weakref.WeakKeyDictionary[keras.Model, dict[Any, Any]]" = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +91,8 @@ def predict(
         )
     batches.require_finite(x)
     kinds = tasks.output_kinds(model, outputs)
-    sampler, seed_word = _sampler(model, tuple(kinds)), seed_word_for(seed)
+    sampler = backend.compiled_for(model, tuple(kinds), functools.partial(_moments, kinds=kinds), suits_xla(model))
+    seed_word = seed_word_for(seed)
     results, layout = [], None
     for inputs, _ in batches.batches(x, None, batch_size):
         layout, moments = sampler(batches.as_tensors(inputs), ops.convert_to_tensor([seed_word, draws], "int32"))
@@ -165,41 +164,31 @@ def _for_each(kinds: Any, outputs: list[Any]) -> list[str | None]:
     return list(kinds) if len(kinds) == len(outputs) else [kinds[0] if len(kinds) == 1 else None] * len(outputs)
 
 
-def _sampler(model: keras.Model, kinds: tuple[str | None, ...]) -> Callable[[Any, Tensor], Any]:
-    """Returns a compiled function from a batch and `[seed, draws]` to each output's mean, variance and mean entropy."""
-    reference = weakref.ref(model)
+def _moments(model: keras.Model, inputs: Any, request: Tensor, kinds: list[str | None]) -> Any:
+    """Returns the outputs' layout, and each one's mean, variance and mean entropy. `request` is `[seed, draws]`."""
+    layers, layouts = structure.find(model, Stochastic), []
 
-    def moments(inputs: Any, request: Tensor) -> Any:
-        network = reference()
-        layouts = []
+    def one_draw(index: Tensor) -> list[Tensor]:
+        with drawing(layers, ops.stack([request[0], ops.cast(index, "int32")])):
+            outputs = model(inputs, training=False)
+        layouts.append(keras.tree.map_structure(lambda _: 0, outputs))
+        flat = [ops.cast(o, "float64" if "64" in str(o.dtype) else "float32") for o in keras.tree.flatten(outputs)]
+        return [tasks.to_probabilities(o, kind) for o, kind in zip(flat, _for_each(kinds, flat), strict=True)]
 
-        def one_draw(index: Tensor) -> list[Tensor]:
-            with drawing(structure.find(network, Stochastic), ops.stack([request[0], ops.cast(index, "int32")])):
-                outputs = network(inputs, training=False)  # type: ignore[misc]
-            layouts.append(keras.tree.map_structure(lambda _: 0, outputs))
-            flat = [ops.cast(o, "float64" if "64" in str(o.dtype) else "float32") for o in keras.tree.flatten(outputs)]
-            return [tasks.to_probabilities(o, kind) for o, kind in zip(flat, _for_each(kinds, flat), strict=True)]
+    def accumulate(index: Tensor, totals: list[Any]) -> list[Any]:
+        updated = []
+        for (mean, squares, entropy), value, kind in zip(totals, one_draw(index), each, strict=True):
+            step = (value - mean) / ops.cast(index + 1, value.dtype)  # Welford's update.
+            squares += (value - mean) * (value - mean - step)
+            updated.append((mean + step, squares, entropy + _entropy(value, kind, ops)))
+        return updated
 
-        def accumulate(index: Tensor, totals: list[Any]) -> list[Any]:
-            updated = []
-            for (mean, squares, entropy), value, kind in zip(totals, one_draw(index), each, strict=True):
-                step = (value - mean) / ops.cast(index + 1, value.dtype)  # Welford's update.
-                squares += (value - mean) * (value - mean - step)
-                updated.append((mean + step, squares, entropy + _entropy(value, kind, ops)))
-            return updated
-
-        first = one_draw(0)
-        each = _for_each(kinds, first)
-        totals = [(value, ops.zeros_like(value), _entropy(value, k, ops)) for value, k in zip(first, each, strict=True)]
-        totals = backend.loop(1, request[1], accumulate, totals)
-        count = ops.cast(request[1], first[0].dtype)
-        return layouts[0], [(mean, squares / count, entropy / count) for mean, squares, entropy in totals]
-
-    cache = _samplers.setdefault(model, {})
-    signature = (kinds, tuple(id(layer) for layer in structure.find(model, Noisy)))
-    if signature not in cache:
-        cache[signature] = backend.compiled(moments, xla=suits_xla(model))
-    return cache[signature]
+    first = one_draw(0)
+    each = _for_each(kinds, first)
+    totals = [(value, ops.zeros_like(value), _entropy(value, k, ops)) for value, k in zip(first, each, strict=True)]
+    totals = backend.loop(1, request[1], accumulate, totals)
+    count = ops.cast(request[1], first[0].dtype)
+    return layouts[0], [(mean, squares / count, entropy / count) for mean, squares, entropy in totals]
 
 
 def _entropy(probabilities: Any, kind: str | None, library: Any) -> Any:

@@ -80,3 +80,11 @@ def output_layers(model: keras.Layer) -> list[keras.Layer]:
         return output_layers(model.layers[-1])
     sources = [tensor._keras_history for tensor in model.outputs]
     return [output_layers(s.operation)[s.tensor_index] if is_graph(s.operation) else s.operation for s in sources]
+
+
+def deserialize_built(config: dict[str, Any]) -> keras.Layer:
+    """Returns a layer from its serialized form with its weights in place, which Keras would otherwise put off."""
+    layer = keras.saving.deserialize_keras_object(config)
+    if not layer.built and config.get("build_config"):
+        layer.build_from_config(config["build_config"])
+    return layer

@@ -1,5 +1,6 @@
 """A variational autoencoder that trains by `fit`."""
 
+import functools
 import math
 from typing import Any
 
@@ -103,35 +104,36 @@ class VAE(keras.Model):
 
     def _bounds(self, images: Any, weight_noise: bool, samples: int, seed: int | None) -> np.ndarray:
         samples, seed_word = options.count("samples", samples), seed_word_for(seed)
-        noisy = structure.find(self.decoder, Noisy) if weight_noise else []
-        dense = exact_per_example(self.decoder) if weight_noise else []
-
-        def bounds(batch: Tensor, first_draw: Tensor) -> Tensor:
-            pixels = self._pixels(batch)
-            mean, log_variance = self._posterior(self.encoder(pixels, training=False))
-            # The KL is to the latent's prior: a unit Gaussian, or the widest that a capped latent can fill.
-            log_prior = 0.0 if self.latent_bits is None else math.log1p(self.sampler.noise_scale**2)
-            kl = latent_kl_nats(mean * math.exp(-log_prior / 2), log_variance - log_prior)
-
-            def accumulate(index: Tensor, totals: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-                draw = ops.stack([seed_word, first_draw + index])
-                noise = ops.cast(generator.normal(layer_key(draw, len(noisy)), mean), self.dtype)
-                latents = mean + ops.exp(log_variance / 2) * noise
-                with drawing(noisy, draw, dense):
-                    fit = self._log_likelihood(pixels, self._decode(latents, False))
-                ratio = ops.square(noise) + log_variance - log_prior - ops.square(latents) * math.exp(-log_prior)
-                return totals[0] + fit, ops.logaddexp(totals[1], fit + _sum_each(ratio) / 2)
-
-            fit, weighted = backend.loop(0, samples, accumulate, (ops.zeros_like(kl), ops.zeros_like(kl) - 1e30))
-            return ops.stack([fit / samples - kl, weighted - math.log(samples)])
-
         batches.require_finite(images)
-        run = backend.compiled(bounds, xla=suits_xla(self))
+        function = functools.partial(VAE._batch_bounds, weight_noise=weight_noise)
+        run = backend.compiled_for(self, weight_noise, function, suits_xla(self))
         results = [
-            ops.convert_to_numpy(run(batches.as_tensors(batch), ops.convert_to_tensor(i * samples, "int32")))
+            run(batches.as_tensors(batch), ops.convert_to_tensor([seed_word, i * samples, samples], "int32"))
             for i, (batch, _) in enumerate(batches.batches(images, None, 500))
         ]
-        return np.concatenate(results, axis=1)
+        return np.concatenate([ops.convert_to_numpy(result) for result in results], axis=1)
+
+    def _batch_bounds(self, images: Tensor, request: Tensor, weight_noise: bool) -> Tensor:
+        """Returns the ELBO and the importance-weighted bound. `request` is `[seed, first draw, samples]`."""
+        noisy = structure.find(self.decoder, Noisy) if weight_noise else []
+        pixels = self._pixels(images)
+        mean, log_variance = self._posterior(self.encoder(pixels, training=False))
+        # The KL is to the latent's prior: a unit Gaussian, or the widest that a capped latent can fill.
+        log_prior = 0.0 if self.latent_bits is None else math.log1p(self.sampler.noise_scale**2)
+        kl = latent_kl_nats(mean * math.exp(-log_prior / 2), log_variance - log_prior)
+
+        def accumulate(index: Tensor, totals: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            draw = ops.stack([request[0], request[1] + index])
+            noise = ops.cast(generator.normal(layer_key(draw, len(noisy)), mean), self.dtype)
+            latents = mean + ops.exp(log_variance / 2) * noise
+            with drawing(noisy, draw, exact_per_example(self.decoder)):
+                fit = self._log_likelihood(pixels, self._decode(latents, False))
+            ratio = ops.square(noise) + log_variance - log_prior - ops.square(latents) * math.exp(-log_prior)
+            return totals[0] + fit, ops.logaddexp(totals[1], fit + _sum_each(ratio) / 2)
+
+        fit, weighted = backend.loop(0, request[2], accumulate, (ops.zeros_like(kl), ops.zeros_like(kl) - 1e30))
+        samples = ops.cast(request[2], self.dtype)
+        return ops.stack([fit / samples - kl, weighted - ops.log(samples)])
 
     def _pixels(self, images: Tensor) -> Tensor:
         images = ops.cast(images, self.dtype)
@@ -178,7 +180,7 @@ class VAE(keras.Model):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "VAE":
-        halves = {name: keras.saving.deserialize_keras_object(config[name]) for name in ("encoder", "decoder")}
+        halves = {name: structure.deserialize_built(config[name]) for name in ("encoder", "decoder")}
         return cls(**{**config, **halves})
 
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from scipy import integrate, stats
+from support import normal
 
 from nib_tfp import capacity
 from nib_tfp.distributions import BetaVAEPrior, FixedScaleNormal, NoisyLatent, tfd
 from nib_tfp.layers import GaussianLatent, NoisyDense
-from support import normal
 
 
 def test_fixed_scale_normal_is_a_normal_whose_scale_does_not_train():
@@ -26,7 +26,9 @@ def test_batches_graphs_moments_and_joints(kind):
     distribution = kind([0.5, 4.0])
     assert distribution.batch_shape == [2] and distribution[1].batch_shape == []
     samples = tf.function(lambda: distribution.sample(200_000, seed=(1, 2)))()
-    for values, mean, variance in zip(*map(tf.nest.flatten, (samples, distribution.mean(), distribution.variance())), strict=True):
+    for values, mean, variance in zip(
+        *map(tf.nest.flatten, (samples, distribution.mean(), distribution.variance())), strict=True
+    ):
         np.testing.assert_allclose(np.mean(values, 0), mean, atol=0.03)
         np.testing.assert_allclose(np.var(values, 0), variance, rtol=0.03)
     few = tf.nest.map_structure(lambda values: values[:20_000], samples)
@@ -40,7 +42,9 @@ def test_batches_graphs_moments_and_joints(kind):
 def test_kl_between_priors_matches_sampling():
     first, second = BetaVAEPrior(1.0), BetaVAEPrior(3.0)
     samples = first.sample(200_000, seed=(0, 1))
-    assert np.mean(first.log_prob(samples) - second.log_prob(samples)) == pytest.approx(float(first.kl_divergence(second)), rel=0.02)
+    assert np.mean(first.log_prob(samples) - second.log_prob(samples)) == pytest.approx(
+        float(first.kl_divergence(second)), rel=0.02
+    )
 
 
 @pytest.mark.parametrize("beta", [0.1, 1.0, 30.0])

@@ -15,7 +15,12 @@ def parser() -> flags.Parser:
     add("--model", choices=("dense", "convnet"), default="dense", help="the network")
     add("--widths", type=flags.count, nargs="+", help="hidden units (default: 256 256), or channels (default: 32)")
     add("--prior", choices=("learned", "data_free"), default="learned", help="where the prior comes from")
-    add("--prior-share", type=flags.probability, default=0.7, help="the share of the examples that a learned prior takes")
+    add(
+        "--prior-share",
+        type=flags.probability,
+        default=0.7,
+        help="the share of the examples that a learned prior takes",
+    )
     add("--epochs", type=flags.count, default=30, help="passes over the data")
     add("--draws", type=flags.count, help="draws behind the certificate (default: 150000, for a convnet 10000)")
     add("--delta", type=flags.probability, default=0.025, help="the chance that the examples mislead")

@@ -1,6 +1,6 @@
 """Trains the paper's convnet on CIFAR-10, or on your labelled images, and exports it.
 
-On CIFAR-10 the defaults are the paper's: its Gaussian prior, 5,000 images, 128 channels, and 3,000 steps of 64 at rate
+On CIFAR-10 the defaults are the paper's: its Gaussian prior (scale 0.35), 5,000 images, 128 channels, and 3,000 steps of 64 at rate
 0.001. On other --data they are the capped prior, all images, 32 channels, and 1,500 steps of 32 at rate 0.002.
 """
 
@@ -13,7 +13,7 @@ from train.run import command, flags
 
 def parser() -> flags.Parser:
     found = flags.Parser(prog="python -m train.cifar10_convnet", description=__doc__)
-    flags.add_noise(found, capacity="by fan-in under the capped prior, else 1", prior="see above")
+    flags.add_noise(found, capacity="by fan-in under the capped prior, else 4", prior="see above")
     flags.add_images(found, default="cifar10")
     flags.add_run(found, steps=None, batch_size=None, learning_rate=None)
     flags.add_draws(found, 8)
@@ -24,10 +24,10 @@ def parser() -> flags.Parser:
     return found
 
 
-def job(options: argparse.Namespace) -> Any:
+def job(options: argparse.Namespace, data: Any = None) -> Any:
     from train.jobs.convnet import ConvnetJob
 
-    return ConvnetJob(options)
+    return ConvnetJob(options, data)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -9,9 +9,9 @@ from train.run import command, flags
 
 def parser() -> flags.Parser:
     found = flags.Parser(prog="python -m train.mnist_vae", description=__doc__)
-    flags.add_noise(found, capacity="2", prior="gaussian, the paper's, with scale 0.15")
+    flags.add_noise(found, capacity="2", prior="gaussian, the paper's, with scale 0.125")
     flags.add_images(found, default="200 images of the embedded MNIST")
-    flags.add_run(found, steps=2000, batch_size=100, learning_rate=3e-3)
+    flags.add_run(found, steps=2000, batch_size=100, learning_rate=2e-3)
     add, latent = found.add_argument, found.add_mutually_exclusive_group().add_argument
     latent("--beta", type=flags.positive, help="the weight of the latent's KL (default: 1)")
     latent("--latent-bits", type=flags.positive, help="bits per latent, on average and below 0.685: sets beta")
@@ -24,10 +24,10 @@ def parser() -> flags.Parser:
     return found
 
 
-def job(options: argparse.Namespace) -> Any:
+def job(options: argparse.Namespace, data: Any = None) -> Any:
     from train.jobs.vae import VaeJob
 
-    return VaeJob(options)
+    return VaeJob(options, data)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

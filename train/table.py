@@ -19,10 +19,10 @@ def parser() -> flags.Parser:
     return found
 
 
-def job(options: argparse.Namespace) -> Any:
+def job(options: argparse.Namespace, data: Any = None) -> Any:
     from train.jobs.table import TableJob
 
-    return TableJob(options)
+    return TableJob(options, data)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -35,7 +35,10 @@ def _search(options: argparse.Namespace) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     found = parser()
     options = found.parse_args(argv)
-    for name, ends in (("--min-bits and --max-bits", (options.min_bits, options.max_bits)), ("--prior-scales", options.prior_scales)):
+    for name, ends in (
+        ("--min-bits and --max-bits", (options.min_bits, options.max_bits)),
+        ("--prior-scales", options.prior_scales),
+    ):
         if ends and not ends[0] < ends[1]:
             found.error(f"the range of {name} is empty or reversed: {ends[0]:g} to {ends[1]:g}")
     command.execute(found, _search, argv)

@@ -1,19 +1,22 @@
 """The default prior scale and share of bits for each tensor."""
 
+import dataclasses
 import math
-import os
 
 import keras
 
-#: A unit's signal-to-noise ratios, summed over its incoming weights. Every unit can then learn about as much, so a
-#: small first layer gets many bits per weight and a wide layer few.
-UNIT_SNR = float(os.environ.get("K", 200))
-#: The least signal-to-noise ratio of a weight. Below it, wide layers start as noise and learn slowly.
-MIN_SNR = float(os.environ.get("M", 0.25))
-#: Noise adds up over layers, so networks deeper than this get less of it.
-SHALLOW_DEPTH = 8
-#: The prior of a trained tensor, as a share of its size, and its least signal-to-noise ratio (1 bit).
-TRAINED_RADIUS, TRAINED_SNR = 0.25, 3.0
+#: The fan-in at which signal and noise are equal (half a bit). The ratio falls with the square of the fan-in, since a
+#: unit that sums many weights needs little from each.
+EVEN_FAN_IN = 230
+#: The ends of the signal-to-noise ratio: 0.07 bit, 1 bit, and 4 bits for convolutions, whose few first filters have
+#: to pick faint edges out of bright pixels.
+MIN_SNR, ONE_BIT_SNR, MAX_CONVOLUTION_SNR = 0.1, 3.0, 255.0
+#: Noise adds up over layers, so networks with more layers than this get less of it.
+SHALLOW_DEPTH = 3
+#: The prior scale of a trained tensor, as a share of its size.
+TRAINED_RADIUS = 0.25
+#: Deeper networks also take this many steps to reach their full noise: at the start it would silence their units.
+WARMUP_STEPS = 300
 
 _KERNELS = ("kernel", "recurrent_kernel", "depthwise_kernel", "pointwise_kernel", "embeddings")
 _GAIN_FAN_IN = 16  # Gains and shifts have no fan-in. This gives them a prior scale of 0.25.
@@ -43,13 +46,30 @@ def fan_in(owner: keras.Layer, weight: keras.Variable, siblings: list[keras.Vari
     return math.prod(shape[:-1])
 
 
-def prior_scale(fan_in: int, trained_size: float | None = None) -> float:
-    """Returns the prior's scale, given the root mean square of the weights if they are trained."""
-    scale = float(os.environ.get("P", 1)) / math.sqrt(fan_in)
-    return scale if trained_size is None else TRAINED_RADIUS * (trained_size or scale)
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """What the defaults know about the network around a layer. A layer used alone knows nothing."""
 
+    depth: int | None = None
+    #: A generative model's targets are whole images, which support far more bits than labels do.
+    generative: bool = False
 
-def signal_to_noise(fan_in: int, trained: bool, depth: int = 1) -> float:
-    """Returns the ratio of the prior's variance to the noise's, in a network with `depth` kernels."""
-    ratio = max((UNIT_SNR / fan_in) ** float(os.environ.get("X", 1)), TRAINED_SNR if trained else MIN_SNR)
-    return ratio * max(1.0, depth / SHALLOW_DEPTH) ** 2
+    @property
+    def is_deep(self) -> bool:
+        return (self.depth or 0) > SHALLOW_DEPTH
+
+    def prior_scale(self, fan_in: int, trained_size: float | None = None) -> float:
+        """Returns the prior's scale, given the root mean square of the weights if they are trained."""
+        if trained_size is not None:
+            return TRAINED_RADIUS * (trained_size or fan_in**-0.5)
+        if self.depth is None:
+            return fan_in**-0.5
+        # Half of He's scale regularizes best, but a deep network needs all of it to keep its signal.
+        return math.sqrt(2 / fan_in) * min(max(self.depth / (2 * SHALLOW_DEPTH), 0.5), 1)
+
+    def signal_to_noise(self, owner: keras.Layer, fan_in: int, trained: bool) -> float:
+        """Returns the ratio of the prior's variance to the noise's."""
+        least = ONE_BIT_SNR if trained or self.generative or self.depth is None else MIN_SNR
+        most = MAX_CONVOLUTION_SNR if hasattr(owner, "kernel_size") else ONE_BIT_SNR
+        ratio = min(max((EVEN_FAN_IN / fan_in) ** 2, least), most)
+        return min(ratio * max(1.0, (self.depth or 0) / SHALLOW_DEPTH) ** 2, MAX_CONVOLUTION_SNR)

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from nib_tfp import structure
-from nib_tfp.layers import plan, scope, shortcuts
+from nib_tfp.layers import defaults, plan, scope, shortcuts
 from nib_tfp.layers.options import OPTION_NAMES, Options
 from nib_tfp.layers.stochastic import Stochastic
 from nib_tfp.layers.weight import NoisyWeight
@@ -23,7 +23,7 @@ class Noisy(Stochastic):
 
     Args:
         layer: Any Keras layer or model.
-        bits: The capacity per parameter; `inf` for no noise. By default each tensor gets its own, from its fan-in.
+        bits: The capacity per parameter; `inf` for no noise. By default 1, or up to 4 for a small convolution.
         noise_scale: The noise's standard deviation, in place of `bits`.
         prior: "capped" holds the weights within the prior, so the bits are a guarantee. "gaussian" adds the prior
             to the loss and needs `train_size`. "improper" is noise alone.
@@ -35,6 +35,8 @@ class Noisy(Stochastic):
         pretrained: None centres the prior on the present weights if they look trained, and else on the initializer's
             constant part. False always does the latter. True always does the former, and declares for `certify`
             that the weights came from other data.
+        warmup_steps: The noise in training grows to its full scale over this many steps. Predictions, reports and
+            certificates always use the full scale.
         seed: Makes the noise repeatable.
 
     >>> layer = Noisy(keras.layers.LSTM(4), bits=1)
@@ -75,7 +77,7 @@ class Noisy(Stochastic):
             return
         if not self.layer.built:
             self.layer.build(input_shape)
-        self._plans = self._plans or tuple(plan.plan_tensors(self.layer, self.options, self._past))
+        self._plans = self._plans or tuple(plan.plan_tensors(self.layer, self.options, self._past, defaults.Network()))
         if not self._plans:
             raise ValueError(f"Layer '{self.layer.name}' has no trainable weights to add noise to. Use it unwrapped.")
         self.noisy_weights = plan.create_weights(self, self.layer, self.options, list(self._plans), self._past)
@@ -126,11 +128,7 @@ class Noisy(Stochastic):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Noisy":
         if "layer" in config:
-            layer = keras.saving.deserialize_keras_object(config["layer"])
-            # Keras may put off building it, but the plans refer to its weights.
-            if not layer.built and config["layer"].get("build_config"):
-                layer.build_from_config(config["layer"]["build_config"])
-            config = {**config, "layer": layer}
+            config = {**config, "layer": structure.deserialize_built(config["layer"])}
         return cls(**config)
 
 

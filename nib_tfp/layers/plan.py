@@ -25,6 +25,7 @@ class TensorPlan:
     index: int  # In the wrapped layer's `weights`.
     prior_scale: float
     noise_scale: float
+    share: float  # The default signal-to-noise ratio.
     origin: int = FRESH
     #: The gain and offset of a scaled output are held by its kernel's plan: their length, and whether it has an offset.
     scaled_units: int = 0
@@ -54,7 +55,11 @@ class Inspection:
 
 
 def plan_tensors(
-    layer: keras.Layer, options: Options, past: Inspection, only: Collection[int] | None = None, depth: int = 1
+    layer: keras.Layer,
+    options: Options,
+    past: Inspection,
+    network: defaults.Network,
+    only: Collection[int] | None = None,
 ) -> list[TensorPlan]:
     """Returns a plan for each trainable weight of `layer`, or for those whose `id` is in `only`."""
     plans = []
@@ -66,13 +71,14 @@ def plan_tensors(
         size = None
         if trained:
             size = float(ops.sqrt(ops.mean(ops.square(weight)))) if defaults.is_kernel(weight) else 0.0
-        prior_scale = options.prior_scale or defaults.prior_scale(fan_in, size)
-        default_bits = math.log2(1 + defaults.signal_to_noise(fan_in, trained, depth)) / 2
+        prior_scale = options.prior_scale or network.prior_scale(fan_in, size)
+        share = network.signal_to_noise(owner, fan_in, trained)
+        default_bits = math.log2(1 + share) / 2
         if options.learned:
             default_bits = max(default_bits, 3)  # Start quiet: the KL raises the scales that the data does not need.
         noise_scale = options.noise_scale or noise_for(options.bits or default_bits, prior_scale)
         source = DECLARED if options.pretrained else TRAINED if trained else FRESH
-        plans.append(TensorPlan(index, prior_scale, noise_scale, source))
+        plans.append(TensorPlan(index, prior_scale, noise_scale, share, source))
     return plans
 
 
@@ -97,10 +103,10 @@ def create_weights(
     ]
     weights, output_scales = [], {}
     for i, plan in enumerate(plans):
-        owner, variable, siblings = described[plan.index]
+        owner, variable, _ = described[plan.index]
         cap = ("row" if isinstance(owner, keras.layers.Embedding) else "tensor") if options.capped else None
         scales = add(f"scales_{i}", (3,), [plan.prior_scale, plan.noise_scale, plan.origin])
-        weight = NoisyWeight(variable, owner.name, defaults.fan_in(owner, variable, siblings), options, cap, i, scales)
+        weight = NoisyWeight(variable, owner.name, plan.share, options, cap, i, scales)
         weight.log_scale = log_scales[i]
         if plan.origin != FRESH:
             weight.centre = add(f"centre_{i}", variable.shape, lambda v=variable: v.value)

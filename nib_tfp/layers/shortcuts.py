@@ -90,7 +90,7 @@ def _affine(
         else:
             squares = ops.square(ops.cast(inputs, layer.variable_dtype))
             tensors["variance"] = linear(squares, ops.exp(2 * states[0]["log_scale"]))
-        outputs = backend.fused(_finish, tensors, replay=True, **settings)
+        outputs = backend.fused(_finish, tensors, **settings)
     return outputs if relu else layer.activation(outputs)
 
 
@@ -106,7 +106,6 @@ def _finish(
     variance: Tensor = None,
     gain: Tensor = None,
     offset: Tensor = None,
-    known: Tensor = None,
 ) -> Tensor:
     """Turns inputs times kernel into the layer's outputs: the cap, the bias, and each output's own noise."""
     kernel, *bias = states
@@ -126,15 +125,12 @@ def _finish(
             variance += ops.square(channel.noise_scale(bias[0]))
         # The floor keeps the root's gradient finite where the inputs are all 0.
         spread = ops.sqrt(ops.maximum(variance, 1e-24))
-        if known is None:
-            unit = ops.cast(generator.normal(key, signal), dtype) * (gain * strength(key, dtype))
-        else:
-            # The backward pass reads the noise off the outputs, which is cheaper than drawing it again.
-            unit, spread = ops.stop_gradient(ops.cast(known, dtype) - outputs), spread / ops.stop_gradient(spread)
+        # A real draw moves all positions of a channel nearly alike, so they share one sample here. Each still gets its
+        # exact variance.
+        like = signal[(slice(None), *[slice(1)] * len(windows))]
+        unit = ops.cast(generator.normal(key, like), dtype) * (gain * strength(key, dtype))
         outputs += unit * (ops.expand_dims(spread, -1) if shared else spread)
-    if relu:
-        outputs = ops.relu(outputs) if known is None else ops.where(known > 0, outputs, 0)
-    return ops.cast(outputs, signal.dtype)
+    return ops.cast(ops.relu(outputs) if relu else outputs, signal.dtype)
 
 
 def _windows(layer: keras.Layer, sizes: Sequence[int]) -> Windows:

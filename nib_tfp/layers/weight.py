@@ -32,7 +32,8 @@ class NoisyWeight:
 
     variable: keras.Variable
     owner_name: str
-    fan_in: int
+    #: The default signal-to-noise ratio, by which tensors share a total capacity.
+    share: float
     options: Options
     cap: str | None
     stream: int
@@ -149,7 +150,9 @@ class Penalty:
         return float(self.on_means(self.weight.variable) + (0 if log_scale is None else self.on_log_scales(log_scale)))
 
     def __call__(self, values: Tensor) -> Tensor:
-        return self.on_means(values) + (backend.as_loss(self.users_regularizer(values)) if self.users_regularizer else 0)
+        return self.on_means(values) + (
+            backend.as_loss(self.users_regularizer(values)) if self.users_regularizer else 0
+        )
 
     def _per_example(self, nats: Tensor) -> Tensor:
         options = self.weight.options

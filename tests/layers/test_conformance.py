@@ -4,11 +4,11 @@ import keras
 import numpy as np
 import pytest
 from keras import layers as stock
+from support import as_numpy, normal
 
 import nib_tfp
 from nib_tfp import layers, structure
 from nib_tfp.layers.stochastic import Stochastic
-from support import as_numpy, normal
 
 #: A maker of each layer, and the shape of one input.
 REGISTRY = {

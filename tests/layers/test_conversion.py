@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 from keras import layers as stock
 from keras import ops
+from support import as_numpy, blobs, dense_net, normal
 
 import nib_tfp
 from nib_tfp import structure
 from nib_tfp.layers import Noisy
-from support import as_numpy, blobs, dense_net, normal
 
 
 class Scale(keras.Layer):
@@ -57,7 +57,9 @@ def chain(shape, *layers, dtype="float32"):
 
 def attention():
     x = keras.Input((5, 4))
-    attended = stock.MultiHeadAttention(2, 3)(query=x, value=x, attention_mask=ops.ones_like(x[:, :, :1]) > 0, use_causal_mask=True)
+    attended = stock.MultiHeadAttention(2, 3)(
+        query=x, value=x, attention_mask=ops.ones_like(x[:, :, :1]) > 0, use_causal_mask=True
+    )
     return keras.Model(x, stock.Dense(1)(stock.Flatten()(stock.LayerNormalization()(attended + x))))
 
 
@@ -114,13 +116,19 @@ def test_a_converted_model_saves(name, tmp_path):
     noisy = nib_tfp.bottleneck(model)
     noisy.save(tmp_path / "noisy.keras")
     loaded = keras.saving.load_model(tmp_path / "noisy.keras", {"Plain": Plain})
-    np.testing.assert_allclose(nib_tfp.predict(loaded, x, 2, seed=0).mean, nib_tfp.predict(noisy, x, 2, seed=0).mean, atol=1e-5)
+    np.testing.assert_allclose(
+        nib_tfp.predict(loaded, x, 2, seed=0).mean, nib_tfp.predict(noisy, x, 2, seed=0).mean, atol=1e-5
+    )
     assert nib_tfp.report(loaded) == nib_tfp.report(noisy)
 
 
 def test_without_noise_training_is_that_of_the_plain_model():
     """Masks, regularizers, constraints, frozen layers, moving statistics, sample weights and named outputs."""
-    words, extra, shared = keras.Input((5,), dtype="int32", name="words"), keras.Input((3,), name="extra"), stock.Dense(3)
+    words, extra, shared = (
+        keras.Input((5,), dtype="int32", name="words"),
+        keras.Input((3,), name="extra"),
+        stock.Dense(3),
+    )
     text = stock.GRU(3, activity_regularizer="l2")(stock.Embedding(9, 4, mask_zero=True)(words))
     both = stock.BatchNormalization()(stock.Dense(4, trainable=False)(shared(text) + shared(extra)))
     first = stock.Dense(1, kernel_regularizer="l1", kernel_constraint="non_neg", name="first")(both)
@@ -128,7 +136,10 @@ def test_without_noise_training_is_that_of_the_plain_model():
     model.compile(keras.optimizers.SGD(0.1), {"first": "mse", "second": "mae"})
     noisy = nib_tfp.bottleneck(model, bits=np.inf, prior="improper")
     x, y = [np.random.default_rng(0).integers(3, size=(8, 5)), normal(8, 3)], [normal(8, 1), normal(8, 2)]
-    losses = [m.fit(x, y, epochs=3, sample_weight=np.arange(8.0) / 4, shuffle=False, verbose=0).history for m in (model, noisy)]
+    losses = [
+        m.fit(x, y, epochs=3, sample_weight=np.arange(8.0) / 4, shuffle=False, verbose=0).history
+        for m in (model, noisy)
+    ]
     for key in losses[0]:
         np.testing.assert_allclose(losses[1][key], losses[0][key], rtol=1e-4)
     for ours, theirs in zip(nib_tfp.strip(noisy).get_weights(), model.get_weights(), strict=True):
@@ -158,9 +169,14 @@ def test_loaded_embeddings_count_as_trained():
 
 def test_choosing_layers_and_bits():
     rows = lambda model: {row.name: row.nominal_bits / row.parameters for row in nib_tfp.report(model).layers}  # noqa: E731
-    assert rows(nib_tfp.bottleneck(dense_net(), {"hidden": 2, "head": 0.5})) == pytest.approx({"hidden": 2, "head": 0.5})
+    assert rows(nib_tfp.bottleneck(dense_net(), {"hidden": 2, "head": 0.5})) == pytest.approx(
+        {"hidden": 2, "head": 0.5}
+    )
     partial = nib_tfp.bottleneck(dense_net(), 1, layers=["head"])
-    assert list(rows(partial)) == ["head"] and list(nib_tfp.report(partial).unprotected) == ["hidden/kernel", "hidden/bias"]
+    assert list(rows(partial)) == ["head"] and list(nib_tfp.report(partial).unprotected) == [
+        "hidden/kernel",
+        "hidden/bias",
+    ]
     assert "not a bound" in str(nib_tfp.report(partial)) and "Guarantee" not in str(nib_tfp.report(partial))
     assert 99.99 < nib_tfp.report(nib_tfp.bottleneck(dense_net(), total_bits=100)).nominal_bits <= 100
     twice = nib_tfp.bottleneck(nib_tfp.bottleneck(dense_net(), 1), 3)
@@ -204,7 +220,10 @@ def test_adapted_preprocessing_is_kept_and_reported():
     numbers.adapt(5 + normal(20, 2))
     inputs = [keras.Input((1,), dtype="string"), keras.Input((2,))]
     model = keras.Model(inputs, stock.Dense(1)(ops.cast(text(inputs[0]), "float32") + numbers(inputs[1])))
-    x, noisy = nib_tfp.batches.as_tensors([np.array([["c a"]]), normal(1, 2)]), nib_tfp.bottleneck(model, prior="improper")
+    x, noisy = (
+        nib_tfp.batches.as_tensors([np.array([["c a"]]), normal(1, 2)]),
+        nib_tfp.bottleneck(model, prior="improper"),
+    )
     np.testing.assert_allclose(nib_tfp.strip(noisy)(x), model(x), rtol=1e-5)
     assert nib_tfp.report(noisy).unprotected == dict.fromkeys(["text", "numbers"], "adapted preprocessing")
 

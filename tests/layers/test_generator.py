@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from keras import ops
 from scipy import special, stats
+from support import as_numpy
 
 from nib_tfp.layers import generator
-from support import as_numpy
 
 COUNT = 2**20
 
@@ -35,7 +35,9 @@ def assert_independent(first, second):
     assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 4 / np.sqrt(first.size)
 
 
-@pytest.mark.parametrize(("key", "stream"), [([1, 0, 0], 0), ([0, 1, 0], 0), ([0, 0, 1], 0), ([0, 0, -1], 0), ([0, 0, 0], 1)])
+@pytest.mark.parametrize(
+    ("key", "stream"), [([1, 0, 0], 0), ([0, 1, 0], 0), ([0, 0, 1], 0), ([0, 0, -1], 0), ([0, 0, 0], 1)]
+)
 def test_independent_across_layers_steps_replicas_and_tensors(key, stream):
     assert_independent(draw([0, 0, 0]), draw(key, stream))
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from keras import layers as stock
 from keras import ops
+from support import as_numpy, blobs, normal
 
 import nib_tfp
 from nib_tfp.layers import ActivationBottleneck, Noisy, NoisyConv2D, NoisyDense
 from nib_tfp.layers.stochastic import drawing
-from support import as_numpy, blobs, normal
 
 AFFINE = [
     (lambda **k: stock.Dense(3, **k), (4,)),
@@ -53,16 +53,24 @@ def test_fused_gradients_equal_plain_ones_also_at_zero_inputs(make, shape, optio
 
 @pytest.mark.parametrize(
     "optimizer",
-    [lambda: keras.optimizers.SGD(5.0), lambda: keras.optimizers.Adam(0.5, use_ema=True), lambda: keras.optimizers.Lion(0.3)],
+    [
+        lambda: keras.optimizers.SGD(5.0),
+        lambda: keras.optimizers.Adam(0.5, use_ema=True),
+        lambda: keras.optimizers.Lion(0.3),
+    ],
 )
 def test_the_cap_holds_under_any_optimizer(optimizer):
-    model = keras.Sequential([keras.Input((4,)), NoisyDense(8, bits=1, prior_scale=0.1), NoisyDense(1, bits=1, prior_scale=0.1)])
+    model = keras.Sequential(
+        [keras.Input((4,)), NoisyDense(8, bits=1, prior_scale=0.1), NoisyDense(1, bits=1, prior_scale=0.1)]
+    )
     model.compile(optimizer(), "mae")
     model.fit(normal(64, 4), 100 + normal(64), epochs=5, verbose=0)
     sizes = [np.sqrt(np.mean(weight**2)) for weight in nib_tfp.strip(model).get_weights()]
     assert 0.099 < max(sizes) <= 0.1 * (1 + 1e-5)
     summary = nib_tfp.report(model)
-    assert summary.guaranteed and summary.realized_bits <= summary.nominal_bits * (1 + 1e-5) and summary.nominal_bits <= 49
+    assert (
+        summary.guaranteed and summary.realized_bits <= summary.nominal_bits * (1 + 1e-5) and summary.nominal_bits <= 49
+    )
 
 
 @pytest.mark.parametrize("replicas", [1, pytest.param(2, marks=pytest.mark.tensorflow)])
@@ -90,7 +98,9 @@ def test_the_loss_is_equation_7_once_for_a_shared_layer(replicas, batch_size, re
 def test_a_sequence_gets_one_draw(make):
     layer = Noisy(make(), bits=0.5, prior_scale=0.1)
     outputs = as_numpy(layer(np.ones((1, 60, 2), "float32"), training=True))
-    np.testing.assert_allclose(outputs[0, -1], outputs[0, -2], atol=1e-5)  # Fresh noise at each step would never settle.
+    np.testing.assert_allclose(
+        outputs[0, -1], outputs[0, -2], atol=1e-5
+    )  # Fresh noise at each step would never settle.
     assert not np.allclose(outputs, as_numpy(layer(np.ones((1, 60, 2), "float32"))), atol=1e-3)
 
 
@@ -113,7 +123,10 @@ def test_an_embeddings_gradient_stays_sparse():
 
 
 def test_fresh_constants_survive_the_cap():
-    for layer, x in [(Noisy(stock.LSTM(4), prior_scale=1e-3), normal(2, 3, 2)), (Noisy(stock.LayerNormalization()), normal(2, 5))]:
+    for layer, x in [
+        (Noisy(stock.LSTM(4), prior_scale=1e-3), normal(2, 3, 2)),
+        (Noisy(stock.LayerNormalization()), normal(2, 5)),
+    ]:
         layer(x)
         vectors = [weight for weight in layer.noisy_weights if len(weight.variable.shape) == 1]
         assert max(float(ops.max(weight.value())) for weight in vectors) == 1
@@ -122,7 +135,9 @@ def test_fresh_constants_survive_the_cap():
 @pytest.mark.parametrize(("depth", "width"), [(1, 1024), (6, 32)])
 def test_defaults_learn_at_any_depth_and_width(depth, width):
     x, y = blobs(512)
-    model = keras.Sequential([keras.Input((4,)), *[NoisyDense(width, "relu") for _ in range(depth)], NoisyDense(3, "softmax")])
+    model = keras.Sequential(
+        [keras.Input((4,)), *[NoisyDense(width, "relu") for _ in range(depth)], NoisyDense(3, "softmax")]
+    )
     model.compile("adam", "sparse_categorical_crossentropy")
     model.fit(x, y, epochs=15, verbose=0)
     assert np.mean(as_numpy(model(x)).argmax(1) == y) > 0.9

@@ -16,7 +16,7 @@ _OWN_IMAGES = {"width": 32, "steps": 1500, "batch_size": 32, "learning_rate": 2e
 class ConvnetJob(SupervisedJob):
     command = "convnet"
     loss_name = "validation NLL (nats)"
-    paper_prior_scale = 0.05
+    paper_prior_scale = 0.35
     loss = "sparse_categorical_crossentropy"
 
     def __init__(self, flags: argparse.Namespace, data: Data | None = None) -> None:
@@ -24,7 +24,7 @@ class ConvnetJob(SupervisedJob):
         for name, value in (_PAPER if is_paper else _OWN_IMAGES).items():
             setattr(flags, name, getattr(flags, name) or value)
         if flags.prior in ("gaussian", "improper") and not flags.total_capacity:
-            flags.capacity = flags.capacity or 1.0
+            flags.capacity = flags.capacity or 4.0
         sizes = {"train_size": flags.train_size, "image_size": flags.image_size}
         super().__init__(flags, data or load_images(flags.data or "cifar10", labelled=True, seed=flags.seed, **sizes))
         # The paper trains to the end, which is what shows overfitting.

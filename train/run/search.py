@@ -26,7 +26,9 @@ class JobHyperModel(CapacityHyperModel):
     def __init__(self, job: Job) -> None:
         flags = job.flags
         scales = {"prior_scales": flags.prior_scales} if flags.prior_scales else {"prior_scale": flags.prior_scale}
-        super().__init__(job.plain, flags.min_bits, flags.max_bits, **{**_without(job.noise_options(), "prior_scale"), **scales})
+        super().__init__(
+            job.plain, flags.min_bits, flags.max_bits, **{**_without(job.noise_options(), "prior_scale"), **scales}
+        )
         self.job = job
         self.size = nib_tfp.report(job.build()) if self.share_bits else None
 
@@ -50,7 +52,12 @@ class JobHyperModel(CapacityHyperModel):
             score = job.validation_loss(job.train(model))
         except FloatingPointError:
             score = math.nan
-        print(f"{hp['bits']:8.3f} bits per parameter: {score:.4f}" if math.isfinite(score) else f"{hp['bits']:8.3f} bits diverged", flush=True)
+        print(
+            f"{hp['bits']:8.3f} bits per parameter: {score:.4f}"
+            if math.isfinite(score)
+            else f"{hp['bits']:8.3f} bits diverged",
+            flush=True,
+        )
         return score  # keras-tuner records NaN as a failed trial.
 
 
@@ -85,9 +92,15 @@ def search(make_job: Callable[[argparse.Namespace], Job], flags: argparse.Namesp
         winner = tuner.hypermodel.job_at(best)
         outcome = winner.outcome(winner.train(winner.build(), folder / "run.npz", progress=True))
         points = [{**trial.hyperparameters.values, "score": trial.score} for trial in trials]
-        outcome.card["search"] = {"best": best.values, "trials": points, "failed": len(tuner.oracle.trials) - len(trials)}
+        outcome.card["search"] = {
+            "best": best.values,
+            "trials": points,
+            "failed": len(tuner.oracle.trials) - len(trials),
+        }
         outcome.files["search.png"] = _plot(points, job.loss_name)
-        outcome.summary.append(f"Best of {len(trials)} trials: {best['bits']:.3g} bits. Plot: {job.output_path() / 'search.png'}")
+        outcome.summary.append(
+            f"Best of {len(trials)} trials: {best['bits']:.3g} bits. Plot: {job.output_path() / 'search.png'}"
+        )
         winner.publish(outcome, description)
 
 

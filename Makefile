@@ -1,0 +1,24 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: train test test-jax lint
+
+train: $(VENV)/installed
+	$(BIN)/python -m train.mnist_vae --capacity 2
+
+test: $(VENV)/installed
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+
+test-jax: $(VENV)/installed
+	KERAS_BACKEND=jax $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/layers
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(VENV)/installed: requirements.txt setup.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -r requirements.txt -e .
+	touch $@

@@ -1,0 +1,211 @@
+"""What `bottleneck(model)` gives with nothing tuned, beside the plain model trained equally long by plain `fit`."""
+
+import argparse
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarks import common
+from train.run import command
+
+Scores = dict[str, float]
+
+
+def _pair(
+    build: Callable[[], Any], loss: str, x: Any, y: Any, epochs: int, seed: int, batch_size: int = 32
+) -> list[Any]:
+    """Returns the plain model and its converted copy, each trained with Adam's defaults."""
+    import keras
+
+    import nib_tfp
+    from nib_tfp.prediction import suits_xla
+
+    keras.utils.set_random_seed(seed)
+    models = [plain := build(), nib_tfp.bottleneck(plain)]
+    for model in models:
+        model.compile("adam", loss, jit_compile=suits_xla(model), steps_per_execution=16)
+        model.fit(x, y, batch_size, epochs, verbose=0)
+    return models
+
+
+def _classify(
+    build: Callable[[], Any], arrays: list[np.ndarray], epochs: int, seed: int, batch_size: int = 32
+) -> Scores:
+    from train.jobs.supervised import run_model, scores
+
+    plain, noisy = _pair(build, "sparse_categorical_crossentropy", arrays[0], arrays[1], epochs, seed, batch_size)
+    predictors = {"plain": (plain, 0), "mean weights": (noisy, 0), "16 draws": (noisy, 16)}
+    found = {name: scores(run_model(model, arrays[2], draws), arrays[3]) for name, (model, draws) in predictors.items()}
+    return {f"{key}, {name}": found[name][key] for key in ("nll", "accuracy") for name in found}
+
+
+def _arrays(options: argparse.Namespace, name: str, train_size: int, scale: float = 1) -> list[Any]:
+    data = common.images(common.source(options, name), train_size)
+    return [scale * data.train.x, data.train.y, scale * data.test.x, data.test.y]
+
+
+def _mlp(dropout: float = 0) -> Any:
+    from models.mlp import build_mlp
+
+    return build_mlp((28, 28, 1), 10, output_activation="softmax", dropout=dropout)
+
+
+def mlp(options: argparse.Namespace, seed: int, scale: float = 1) -> Scores:
+    return _classify(_mlp, _arrays(options, "fashion_mnist", 1000, scale), 60, seed)
+
+
+def convnet(options: argparse.Namespace, seed: int) -> Scores:
+    from models.convnet import build_convnet
+
+    return _classify(
+        lambda: build_convnet(width=32, output_activation="softmax"), _arrays(options, "cifar10", 5000), 40, seed, 64
+    )
+
+
+def recurrent(options: argparse.Namespace, seed: int) -> Scores:
+    import keras
+
+    def build() -> keras.Model:
+        return keras.Sequential([keras.Input((30, 5)), keras.layers.GRU(64), keras.layers.Dense(2, "softmax")])
+
+    return _classify(build, common.gunpoint(), 400, seed, 16)
+
+
+def regression(options: argparse.Namespace, seed: int) -> Scores:
+    """Diabetes progression, with its targets near 150 left as they are. Neither model sees held-out rows."""
+    import nib_tfp
+    from models.mlp import build_mlp
+
+    data = common.table("diabetes", seed)
+    standard = lambda rows: ((rows - data.train.x.mean()) / data.train.x.std()).to_numpy("float32")  # noqa: E731
+    x, y = standard(data.train.x), np.asarray(data.train.y)
+    new_x = np.concatenate([standard(split.x) for split in (data.validation, data.test)])
+    new_y = np.concatenate([np.asarray(split.y) for split in (data.validation, data.test)])[:, None]
+    plain, noisy = _pair(lambda: build_mlp((10,), 1), "mse", x, y, 200, seed)
+    drawn = nib_tfp.predict(noisy, new_x, seed=0)
+    guesses = {
+        "plain": (plain(new_x).numpy(), np.mean((plain(x).numpy().ravel() - y) ** 2)),
+        "32 draws": (drawn.mean, drawn.total_variance),
+    }
+    found = {}
+    for name, (mean, variance) in guesses.items():
+        squares = (new_y - mean) ** 2
+        found[f"nll, {name}"] = np.mean(np.log(2 * np.pi * variance) + squares / variance) / 2
+        found[f"rmse, {name}"] = np.sqrt(squares.mean())
+        found[f"90% coverage, {name}"] = np.mean(squares <= 1.6449**2 * variance)
+    return found
+
+
+def outliers(options: argparse.Namespace, seed: int) -> Scores:
+    """The AUROC for telling Fashion-MNIST from MNIST test images, after training on 10,000 MNIST images."""
+    from scipy.stats import entropy
+    from sklearn.metrics import roc_auc_score
+
+    import nib_tfp
+    from benchmarks.quality_run import sample_dropout
+
+    (x, y, familiar, _), strange = _arrays(options, "mnist", 10_000), _arrays(options, "fashion_mnist", 1000)[2]
+    both, loss = np.concatenate([familiar, strange]), "sparse_categorical_crossentropy"
+    plain, noisy = _pair(_mlp, loss, x, y, 20, seed, 64)
+    dropped = _mlp(0.5)
+    dropped.compile("adam", loss, jit_compile=True, steps_per_execution=16)
+    dropped.fit(x, y, 64, 20, verbose=0)
+    drawn, sampled = nib_tfp.predict(noisy, both, seed=0), sample_dropout(dropped, both)
+    doubts = {
+        "plain, entropy": entropy(plain(both), axis=1),
+        "ours, entropy": drawn.entropy,
+        "ours, mutual information": drawn.mutual_information,
+        "Monte Carlo dropout, entropy": entropy(sampled.mean(0), axis=1),
+        "Monte Carlo dropout, mutual information": entropy(sampled.mean(0), axis=1) - entropy(sampled, axis=2).mean(0),
+    }
+    return {name: roc_auc_score(np.arange(len(both)) >= len(familiar), doubt) for name, doubt in doubts.items()}
+
+
+def fine_tuning(options: argparse.Namespace, seed: int) -> Scores:
+    """A backbone trained on MNIST's digits 0 to 4, with a fresh head trained on 200 of the digits 5 to 9."""
+    import keras
+
+    x, y, test_x, test_y = _arrays(options, "mnist", 10_000)
+    backbone = _mlp()
+    backbone.compile("adam", "sparse_categorical_crossentropy", jit_compile=True)
+    backbone.fit(x[y < 5], y[y < 5], 64, 5, verbose=0)
+
+    def build() -> keras.Model:
+        return keras.Sequential([keras.Input((28, 28, 1)), *backbone.layers[:-1], keras.layers.Dense(5, "softmax")])
+
+    return _classify(build, [x[y > 4][:200], y[y > 4][:200] - 5, test_x[test_y > 4], test_y[test_y > 4] - 5], 100, seed)
+
+
+def resnet(options: argparse.Namespace, seed: int) -> Scores:
+    """The time to convert ResNet50, and its loss as it then learns 4 images by heart."""
+    import keras
+
+    import nib_tfp
+
+    model = keras.applications.ResNet50(weights=None)
+    start = time.perf_counter()
+    noisy = nib_tfp.bottleneck(model)
+    seconds = time.perf_counter() - start
+    x, y = _arrays(options, "cifar10", 5000)[:2]
+    noisy.compile(keras.optimizers.Adam(3e-4), "sparse_categorical_crossentropy")
+    losses = noisy.fit(keras.ops.image.resize(x[:4], (224, 224)).numpy(), y[:4], epochs=10, verbose=0).history["loss"]
+    return {"seconds to convert": seconds, "first loss": losses[0], "loss at step 10": losses[-1]}
+
+
+def tables(options: argparse.Namespace, seed: int) -> Scores:
+    """`train.table` with default flags beside scikit-learn: test NLL, or RMSE for diabetes. Seeds change the split."""
+    from sklearn import ensemble, linear_model
+
+    from train.jobs.supervised import first_score
+
+    found = {}
+    for name in common.TARGETS:
+        job = common.job("table", data := common.table(name, seed), seed=seed)
+        card = job.outcome(job.train(job.build())).card
+        found[f"{name}, ours"] = card.get("test_nll", card.get("test_rmse"))
+        peers = (
+            linear_model.LogisticRegression(max_iter=1000),
+            ensemble.HistGradientBoostingClassifier(random_state=0),
+        )
+        if not data.classes:
+            peers = (linear_model.Ridge(), ensemble.HistGradientBoostingRegressor(random_state=0))
+        for label, peer in zip(("linear", "boosting"), peers, strict=True):
+            peer.fit(job.arrays(data.train)[0], data.train.y)
+            outputs = (peer.predict_proba if data.classes else peer.predict)(job.arrays(data.test)[0])
+            found[f"{name}, {label}"] = first_score(outputs, data.test.y)
+    return found
+
+
+#: Each part, and how many seeds it gets.
+PARTS: dict[str, tuple[Callable[[argparse.Namespace, int], Scores], int]] = {
+    "mlp": (mlp, 3),
+    "mlp_0_to_255": (functools.partial(mlp, scale=255), 3),
+    "convnet": (convnet, 1),
+    "recurrent": (recurrent, 3),
+    "regression": (regression, 5),
+    "outliers": (outliers, 1),
+    "fine_tuning": (fine_tuning, 3),
+    "resnet": (resnet, 1),
+    "tables": (tables, 3),
+}
+
+
+def measure(options: argparse.Namespace) -> None:
+    from train.run.results import Results
+
+    store = Results(options.results / "defaults.json")
+    for name in options.only:
+        part, seeds = PARTS[name]
+        runs = [
+            store.get({"part": name, "seed": seed}, functools.partial(part, options, seed)) for seed in range(seeds)
+        ]
+        common.print_table(
+            [name, f"{seeds} seeds"], [[key, common.spread([run[key] for run in runs])] for key in runs[0]]
+        )
+
+
+if __name__ == "__main__":
+    command.execute(common.parser(__doc__, PARTS), measure, None)

@@ -1,0 +1,1 @@
+"""Times us beside the peers and the same networks without noise."""

@@ -1,0 +1,124 @@
+"""Times us, the peers and the same networks without noise, in float32 and in turns. Run it on an idle machine."""
+
+import importlib.util
+import json
+import os
+from typing import Any
+
+from benchmarks import common
+from benchmarks.speed.race import Contender, race
+from benchmarks.speed.workloads import WORKLOADS, Workload
+
+_TORCH = {
+    "PyTorch, no noise": "plain",
+    "PyTorch, our method by hand": "hand",
+    "torchbnn": "torchbnn",
+    "bayesian-torch": "Reparameterization",
+    "bayesian-torch Flipout": "Flipout",
+}
+_MLP = Workload((784,), 64, (("dense", 512, "relu"), ("dense", 512, "relu"), ("dense", 10, None)))
+
+
+def _installed(library: str) -> bool:
+    package = {"torchbnn": "torchbnn", "Reparameterization": "bayesian_torch", "Flipout": "bayesian_torch"}.get(
+        library, "torch"
+    )
+    if importlib.util.find_spec(package) is None:
+        print(f"Left out: {package} is not installed.")
+    return importlib.util.find_spec(package) is not None
+
+
+def steps(workload: Workload) -> dict[str, Contender]:
+    found: dict[str, Contender] = {}
+    has_convolutions = workload.layers[0][0] == "conv"
+    for xla, suffix in ((False, ""), (True, ", XLA")):
+        shared = {"workload": workload, "xla": xla}
+        found[f"Keras, no noise{suffix}"] = ("in_keras", "keras_step", {**shared, "noise": "plain"})
+        found[f"nib_tfp{suffix}"] = ("in_keras", "keras_step", {**shared, "noise": "ours"})
+        if workload.for_peers and not (has_convolutions and xla):  # The two rows above show what XLA does to those.
+            for estimator in ("Reparameterization", "Flipout", *["LocalReparameterization"] * (not has_convolutions)):
+                found[f"TFP {estimator}{suffix}"] = ("in_keras", "tfp_step", {**shared, "estimator": estimator})
+    if workload.for_peers:
+        shared = {"workload": workload, "xla": not has_convolutions}
+        found["nib_tfp, learned scale"] = ("in_keras", "keras_step", {**shared, "noise": "learned"})
+        found["TFP, learned scale"] = (
+            "in_keras",
+            "tfp_step",
+            {**shared, "estimator": "Reparameterization", "learned": True},
+        )
+        for name, library in _TORCH.items():
+            if _installed(library):
+                found[name] = ("in_torch", "torch_step", {"workload": workload, "library": library})
+    return found
+
+
+def prediction(examples: int) -> dict[str, Contender]:
+    shared = {"workload": _MLP, "examples": examples}
+    found: dict[str, Contender] = {"nib_tfp": ("in_keras", "our_prediction", shared)}
+    for estimator in ("Reparameterization", "LocalReparameterization"):
+        for xla in (False, True):
+            found[f"TFP {estimator}{', XLA' * xla}"] = (
+                "in_keras",
+                "tfp_prediction",
+                {**shared, "estimator": estimator, "xla": xla},
+            )
+    for name in ("torchbnn", "bayesian-torch"):
+        if _installed(_TORCH[name]):
+            found[name] = ("in_torch", "torch_prediction", {**shared, "library": _TORCH[name]})
+    return found
+
+
+def fits(workload: Workload) -> dict[str, Contender]:
+    return {
+        f"{name}{suffix}": ("interfaces", "fit", {"workload": workload, "noise": noise, "steps": 200, **settings})
+        for suffix, settings in (("", {}), (", XLA", {"jit_compile": True}))
+        for name, noise in (("Keras, no noise", "plain"), ("nib_tfp", "ours"))
+    }
+
+
+def _interfaces(function: str, **variants: dict[str, Any]) -> dict[str, Contender]:
+    return {name: ("interfaces", function, {"workload": _MLP, **arguments}) for name, arguments in variants.items()}
+
+
+RACES = {
+    **{name: lambda workload=workload: steps(workload) for name, workload in WORKLOADS.items()},
+    "fit_vae": lambda: fits(WORKLOADS["vae"]),
+    "fit_table_mlp": lambda: fits(WORKLOADS["table_mlp"]),
+    "predict_64": lambda: prediction(64),
+    "predict_2048": lambda: prediction(2048),
+    "exported": lambda: _interfaces("served", plain={"noise": "plain"}, nib_tfp={"noise": "ours"}),
+    "calls": lambda: _interfaces("library_call", **{name: {"name": name} for name in ("bottleneck", "export", "load")}),
+    "tenfold": lambda: _interfaces(
+        "scaled_prediction", base={}, examples={"examples": 5120}, draws={"draws": 160}, parameters={"width": 1280}
+    ),
+}
+
+
+def main() -> None:
+    options = common.parser(__doc__, RACES).parse_args()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    path = options.results / "speed.json"
+    for name in options.only:
+        results = race(RACES[name]())
+        path.write_text(
+            json.dumps({**(json.loads(path.read_text()) if path.exists() else {}), name: results}, indent=1)
+        )
+        ours = min((row["ms"] for key, row in results.items() if key in ("nib_tfp", "nib_tfp, XLA", "base")), default=0)
+        common.print_table(
+            [name, "Median (ms)", "Quartiles", "Against ours", "First call (s)", "Peak memory (MB)"],
+            (
+                [
+                    key,
+                    f"{r['ms']:.2f}",
+                    f"{r['low_ms']:.2f}–{r['high_ms']:.2f}",
+                    f"{r['ms'] / ours:.2f}x" if ours else "",
+                    f"{r['first_call_s']:.1f}",
+                    f"{r['peak_mb']:.0f}",
+                ]
+                for key, r in results.items()
+            ),
+        )
+
+
+if __name__ == "__main__":
+    main()

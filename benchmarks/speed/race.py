@@ -1,0 +1,66 @@
+"""Timing contenders in turns, each in a process of its own so that thread pools and memory stay apart."""
+
+import importlib
+import multiprocessing
+import resource
+import time
+from typing import Any
+
+import numpy as np
+
+#: A module of this package, a function in it that returns the call to time, and that function's arguments.
+Contender = tuple[str, str, dict[str, Any]]
+_ROUNDS, _TURN_SECONDS = 5, 0.12
+_AT_ONCE = [
+    "tensorflow",
+    "keras",
+    "nib_tfp",
+    "tf_keras",
+    "tensorflow_probability.python.layers",
+    "torch",
+    "torch._dynamo",
+]
+
+
+def race(contenders: dict[str, Contender]) -> dict[str, dict[str, float]]:
+    """Returns each contender's median and quartiles in ms, its first call in seconds, and its peak memory in MB."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_AT_ONCE)
+    pipes, results = {}, {}
+    for name, contender in contenders.items():
+        pipes[name], theirs = context.Pipe()
+        context.Process(target=_serve, args=(theirs, contender), daemon=True).start()
+        theirs.close()
+        results[name] = {"first_call_s": pipes[name].recv()}
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(_ROUNDS):
+        for name, pipe in pipes.items():
+            pipe.send(True)
+            times[name] += pipe.recv()
+    for name, pipe in pipes.items():
+        pipe.send(False)
+        low, median, high = 1e3 * np.percentile(times[name], [25, 50, 75])
+        results[name] |= {"ms": median, "low_ms": low, "high_ms": high, "peak_mb": pipe.recv()}
+    return results
+
+
+def _serve(pipe: Any, contender: Contender) -> None:
+    module, function, arguments = contender
+    idle = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    call = getattr(importlib.import_module(f"benchmarks.speed.{module}"), function)(**arguments)
+
+    def timed() -> float:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    first = timed()
+    timed()
+    pipe.send(first)
+    while pipe.recv():
+        turn = [timed()]
+        while sum(turn) < _TURN_SECONDS:
+            turn.append(timed())
+        time.sleep(0.02)  # Lets this library's threads stop spinning before the next turn.
+        pipe.send(turn)
+    pipe.send((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - idle) / 1024)

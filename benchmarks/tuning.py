@@ -1,0 +1,59 @@
+"""How near 8 trials of `python -m train.tune` come to the best of a 20-point grid, and whether memory grows."""
+
+import argparse
+import functools
+import resource
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from benchmarks import common
+from train.run import command
+
+
+def measure(options: argparse.Namespace) -> None:
+    import keras
+    import keras_tuner
+
+    from train import mnist_vae, tune
+    from train.run import search
+    from train.run.results import Results
+
+    job = mnist_vae.job(flags := tune.parser().parse_args(["vae"]))
+    peaks = []
+
+    def tuned() -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            tuner = search.make_tuner(job, folder, "search")
+            finish = tuner.on_trial_end
+            tuner.on_trial_end = lambda trial: (
+                finish(trial),
+                peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10),
+            )
+            tuner.search(verbose=0)
+            best = tuner.oracle.get_best_trials()[0]
+        return {"bits": best.hyperparameters["bits"], "score": best.score, "peak_megabytes": peaks}
+
+    def at(bits: float) -> float:
+        keras.backend.clear_session()
+        hypermodel, hp = search.JobHyperModel(job), keras_tuner.HyperParameters()
+        hypermodel.sample(hp)
+        hp.values["bits"] = bits
+        return hypermodel.fit(hp, hypermodel.build(hp))
+
+    store = Results(options.results / "tuning.json")
+    found = store.get({"trials": flags.trials}, tuned)
+    points = np.geomspace(flags.min_bits, flags.max_bits, 20).round(4).tolist()
+    grid = {bits: store.get({"bits": bits}, functools.partial(at, bits)) for bits in points}
+    best = min(grid, key=grid.__getitem__)
+    rows = [
+        ["20-point grid", f"{best:.2f}", f"{grid[best]:.2f}"],
+        ["8 trials", f"{found['bits']:.2f}", f"{found['score']:.2f}"],
+    ]
+    common.print_table(["Search", "Bits", job.loss_name], rows)
+    print("Peak memory after each trial, MB:", found["peak_megabytes"])
+
+
+if __name__ == "__main__":
+    command.execute(common.parser(__doc__, ["vae"]), measure, None)

@@ -1,0 +1,189 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+from support import blobs, dense_net, normal
+
+import nib_tfp
+from nib_tfp import certificates, certification
+from nib_tfp.layers import Noisy, NoisyConv2D, NoisyDense
+from nib_tfp.layers.exactness import exact_per_example
+
+LOSS = "sparse_categorical_crossentropy"
+
+
+def fitted(model, x, y, epochs=5):
+    model.compile(keras.optimizers.Adam(0.03), LOSS)
+    model.fit(x, y, 64, epochs, verbose=0)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("q", "budget", "p"),
+    [
+        (0, 0.01, 0.009950166250831947),
+        (0.03, 1e-6, 0.030241873713840847),
+        (0.5, 0.5, 0.897530048810325),
+        (0.9, 2, 0.9999999999201467),
+    ],
+)
+def test_kl_inverse_rounds_up(q, budget, p):
+    assert p <= certificates.kl_inverse(q, budget) < p + 1e-11
+
+
+def test_risk_bound():
+    assert certificates.risk_bound(0.03, 10_000, 5000, 60_000, 0.025, 0.01) == pytest.approx(
+        0.16460639446037614, rel=1e-10
+    )
+    assert certificates.risk_bound(0, 1000, 0, 1000, 0.05, 0.01) == pytest.approx(0.019127486666382656, rel=1e-10)
+    assert certificates.risk_bound(0.1, 10, np.inf, 100) == 1
+
+
+def test_the_bound_fails_no_more_often_than_delta_where_the_true_error_is_known():
+    """One weight decides the sign of x, and a tenth of the labels are flipped."""
+    model = keras.Sequential(
+        [keras.Input((1,)), NoisyDense(1, "sigmoid", use_bias=False, noise_scale=1.0, prior_scale=9)]
+    )
+    random, gaps = np.random.default_rng(0), []
+    for seed in range(30):
+        x = random.normal(size=(300, 1))
+        y = (x[:, 0] > 0) ^ (random.random(300) < 0.1)
+        weight = 4 * np.mean(np.sign(x[:, 0]) * (2 * y - 1)) * random.random()  # Learned from these very examples.
+        model.layers[0].kernel.assign([[weight]])
+        certificate = nib_tfp.certify(model, x, y, delta=0.05, delta_draws=0.01, draws=3000, attempts=1, seed=seed)
+        gaps.append(certificate.error_bound - (0.1 + 0.8 * stats.norm.cdf(-weight)))
+    assert np.mean(np.less(gaps, 0)) <= 0.06 and np.median(gaps) < 0.2
+
+
+def test_random_labels_never_certify_below_chance():
+    x, y = normal(200, 50), np.random.default_rng(1).integers(2, size=200)
+    model = fitted(nib_tfp.bottleneck(dense_net(50, 2, width=64), bits=3), x, y, epochs=40)
+    certificate = nib_tfp.certify(model, x, y, draws=4000)
+    assert certificate.empirical_error < 0.1 and certificate.error_bound > 0.5 and "vacuous" in str(certificate)
+
+
+def convolutional():
+    layers = [keras.layers.Reshape((2, 2, 1)), NoisyConv2D(4, 2, padding="same", bits=1.5), keras.layers.Flatten()]
+    return keras.Sequential([keras.Input((4,)), *layers, NoisyDense(3, "softmax", scale="learned", train_size=300)])
+
+
+@pytest.mark.parametrize(
+    ("make", "draws"), [(lambda: nib_tfp.bottleneck(dense_net(), 1), 30_000), (convolutional, 9000)]
+)
+def test_the_fast_estimate_agrees_with_a_full_pass_per_draw(make, draws):
+    x, y = blobs(300)
+    model = fitted(make(), x, y)
+    slow = [np.mean(nib_tfp.predict(model, x, 1, seed).mean.argmax(1) != y) for seed in range(500)]
+    fast = nib_tfp.certify(model, x, y, draws=draws, seed=0)
+    assert fast.draws == draws and fast.examples == 300 and np.mean(slow) > 0.03
+    assert abs(fast.empirical_error - np.mean(slow)) < 4 * np.sqrt(np.var(slow) / 500 + 0.25 / draws)
+    stream = tf.data.Dataset.from_tensor_slices((x, np.eye(3)[y])).batch(7)
+    assert nib_tfp.certify(model, stream, draws=draws, seed=0) == fast
+
+
+def test_groups_that_share_a_draw_count_as_one():
+    x, y = blobs(301)
+    assert nib_tfp.certify(convolutional(), x, y, draws=100, seed=0).draws == 100
+
+
+def test_only_dense_layers_used_once_count_per_example():
+    inputs, shared, last = keras.Input((4,)), NoisyDense(4), NoisyDense(2)
+    assert exact_per_example(keras.Model(inputs, last(shared(shared(inputs))))) == [last]
+    steps = keras.Input((3, 4))
+    assert not exact_per_example(keras.Model(steps, NoisyDense(2)(keras.ops.reshape(steps, (-1, 4)))))
+    assert not exact_per_example(keras.Model(steps, keras.layers.TimeDistributed(NoisyDense(2))(steps)))
+
+
+def test_the_kl_ignores_the_users_prior_scale_and_pays_for_the_grid():
+    layers = [NoisyDense(3, noise_scale=0.1, prior_scale=scale, prior="gaussian", train_size=9) for scale in (0.01, 5)]
+    for layer in layers:
+        layer.build((None, 4))
+        layer.kernel.assign(normal(4, 3))
+    expected = 12 / 2 * np.log1p(np.mean(normal(4, 3) ** 2) / 0.1**2) + 2 * np.log(2**14)
+    assert [certification.grid_kl_nats(layer) for layer in layers] == pytest.approx([expected] * 2, abs=1e-3)
+
+
+def frozen_backbone():
+    model = dense_net()
+    model.layers[0].trainable = False
+    return model
+
+
+def with_layer(layer):
+    return keras.Sequential([keras.Input((4,)), layer, dense_net()])
+
+
+def used_outside_its_wrapper():
+    inputs, inner = keras.Input((4,)), keras.layers.Dense(3)
+    return keras.Model(inputs, Noisy(inner)(inputs) + inner(inputs))
+
+
+def trained_after_the_declaration():
+    model = nib_tfp.bottleneck(frozen_backbone(), pretrained=True)
+    model.layers[0].trainable = True
+    fitted(model, *blobs(), epochs=1).layers[0].trainable = False
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (dense_net, "no noise"),
+        (lambda: nib_tfp.bottleneck(dense_net(), prior="improper"), "improper"),
+        (lambda: nib_tfp.bottleneck(dense_net(), layers=["head"]), "hidden/kernel"),
+        (lambda: nib_tfp.bottleneck(fitted(dense_net(), *blobs(), epochs=1)), "pretrained=True"),
+        (lambda: nib_tfp.bottleneck(frozen_backbone()), "frozen"),
+        (lambda: nib_tfp.bottleneck(with_layer(keras.layers.BatchNormalization())), "moving"),
+        (lambda: nib_tfp.bottleneck(with_layer(keras.layers.Normalization(mean=1, variance=2))), "preprocessing"),
+        (used_outside_its_wrapper, "No noise covers"),
+        (trained_after_the_declaration, "frozen"),
+        (lambda: nib_tfp.bottleneck(dense_net(outputs=1, activation=None)), "regression"),
+        (lambda: nib_tfp.bottleneck(dense_net(outputs=2)), "labels do not fit"),
+    ],
+)
+def test_refusals(make, message):
+    with pytest.raises(ValueError, match=message):
+        nib_tfp.certify(make(), *blobs())
+
+
+def test_declared_weights_certify_also_after_saving(tmp_path):
+    nib_tfp.bottleneck(frozen_backbone(), pretrained=True).save(tmp_path / "model.keras")
+    assert nib_tfp.certify(keras.saving.load_model(tmp_path / "model.keras"), *blobs(), draws=256).examples == 256
+
+
+def test_repeated_examples_and_bad_deltas():
+    (x, y), model = blobs(), nib_tfp.bottleneck(dense_net())
+    data = tf.data.Dataset.from_tensor_slices((x, y))
+    for arguments in (
+        [data.repeat().batch(8)],
+        [data.repeat().take(300).batch(8)],
+        [np.tile(x, (2, 1)), np.tile(y, 2)],
+    ):
+        with pytest.raises(ValueError, match="repeat"):
+            nib_tfp.certify(model, *arguments)
+    for delta in (0, 1, np.nan):
+        with pytest.raises(ValueError, match="delta"):
+            nib_tfp.certify(model, x, y, delta=delta)
+
+
+@pytest.mark.parametrize("prior", ["learned", "data_free"])
+def test_train_certified_is_tight_valid_and_keeps_its_split(prior):
+    (x, y), (new_x, new_y), stages = blobs(3000), blobs(4000, seed=5), []
+
+    def train(stage):
+        stages.append(stage)
+        nib_tfp.certified_training._fit(stage)
+
+    result = nib_tfp.train_certified(dense_net(), x, y, prior=prior, draws=20_000, seed=0, train=train)
+    error = np.mean([nib_tfp.predict(result.model, new_x, 1, seed).mean.argmax(1) != new_y for seed in range(30)])
+    assert error < result.certificate.error_bound < 0.2
+    if prior == "learned":
+        assert not set(stages[0].x[:, 0]) & set(x[result.certifying_rows, 0]) and result.certificate.examples == 900
+        with pytest.raises(ValueError, match="may have seen"):
+            nib_tfp.certify(result.model, x, y)
+
+
+def test_train_certified_refuses_a_trained_model():
+    with pytest.raises(ValueError, match="trained already"):
+        nib_tfp.train_certified(fitted(dense_net(), *blobs(), epochs=1), *blobs())
