@@ -30,6 +30,11 @@ def _small(job: Callable[[argparse.Namespace], Any]) -> Task:
     return Task(job, (0.05, 0.15, 0.5, 1, 2), (0.1, 0.5, 1.5, 5, 15), dropouts, (0.25, 0.5, 1, 1.5, 2.5))
 
 
+def _vae(options: argparse.Namespace) -> Any:
+    data = common.images(None, 200, labelled=False)
+    return common.job("mnist_vae", data, prior="capped", width=256, steps=2000, learning_rate=2e-3)
+
+
 def _mlp(options: argparse.Namespace) -> Any:
     from models.mlp import build_mlp
 
@@ -46,7 +51,7 @@ def _convnet(options: argparse.Namespace) -> Any:
 
 
 TASKS = {
-    "vae": _small(lambda _: common.job("mnist_vae", common.images(None, 200, labelled=False), prior="capped")),
+    "vae": _small(_vae),
     "convnet": Task(_convnet, (0.25, 0.5, 1), (0.3, 1, 3), ((0.2, 0), (0.3, 0), (0.45, 0)), (0.75, 1, 1.3)),
     "mlp": _small(_mlp),
     "diabetes": _small(lambda _: common.job("table", common.table("diabetes"))),

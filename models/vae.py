@@ -13,14 +13,14 @@ def build_vae(
     image_shape: Sequence[int] = (28, 28, 1),
     latents: int = 2,
     depth: int = 3,
-    width: int = 256,
+    width: int = 160,
     dropout: float = 0.0,
     **settings: Any,
 ) -> VAE:
     """Returns a plain VAE whose halves have `depth` dense layers each. `settings` go to `nib_tfp.VAE`.
 
     >>> build_vae().count_params()
-    535828
+    305108
     """
 
     def hidden(half: str) -> list[keras.Layer]:

@@ -125,7 +125,7 @@ def train_certified(
         return ops.sparse_categorical_crossentropy(ops.reshape(labels, (-1,)), scores, kind.endswith("logits"))
 
     if prior == "data_free":
-        noisy = _around(start, len(rows), scale="learned", bits=float(os.environ.get("B", 2)))
+        noisy = _around(start, len(rows), scale="learned", bits=float(os.environ.get("BB", 2)))
         with _without_penalties(noisy):
             loss = _bound_loss(noisy, surprise, max(units, 2), len(rows), delta, free_variance=True)
             run("posterior", noisy, loss, (x, y), epochs, learning_rate)

@@ -88,11 +88,11 @@ def input_specs(model: keras.Model) -> Any:
 
 
 def _average(members: list[keras.Model], kinds: list[str | None], name: str) -> keras.Model:
-    inputs = input_specs(members[0])
+    inputs, names = input_specs(members[0]), [layer.name for layer in structure.output_layers(members[0])]
     for i, member in enumerate(members):
         member.name = f"draw_{i}"
     outputs = [member(inputs) for member in members]
-    averages = []
+    averages, is_named = [], len({name, *names}) == len(keras.tree.flatten(outputs[0])) + 1
     for i, values in enumerate(zip(*map(keras.tree.flatten, outputs), strict=True)):
         kind = kinds[min(i, len(kinds) - 1)]
         stacked = ops.cast(ops.stack(list(values), axis=1), members[0].variable_dtype)
@@ -102,6 +102,6 @@ def _average(members: list[keras.Model], kinds: list[str | None], name: str) -> 
             average = ops.logsumexp(ops.log_softmax(stacked), axis=1) - float(np.log(len(members)))
         else:
             average = ops.mean(stacked, axis=1)
-        names = getattr(members[0], "output_names", None)
-        averages.append(keras.layers.Identity(name=names[i] if names else None, dtype=average.dtype)(average))
+        name_of_output = names[i] if is_named else None
+        averages.append(keras.layers.Identity(name=name_of_output, dtype=average.dtype)(average))
     return keras.Model(inputs, keras.tree.pack_sequence_as(outputs[0], averages), name=name)

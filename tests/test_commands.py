@@ -41,7 +41,8 @@ def refusal(main, arguments, capsys):
 
 
 def test_help_and_wrong_flags_import_nothing_slow(tmp_path):
-    code = f"import importlib, sys\nfor name in {COMMANDS}: importlib.import_module('train.' + name).parser().format_help()"
+    code = f"import importlib, sys\nfor name in {COMMANDS}:\n"
+    code += "    importlib.import_module('train.' + name).parser().format_help()"
     python("-c", code + "\nassert not {'keras', 'tensorflow', 'pandas'} & set(sys.modules)", cwd=tmp_path)
 
 
@@ -51,7 +52,7 @@ def test_help_and_wrong_flags_import_nothing_slow(tmp_path):
         (["--capacity", "0"], "above 0"),
         (["--capacity", "-1"], "above 0"),
         (["--capacity", "nan"], "above 0"),
-        (["--train-size", "5000"], "1,900"),
+        (["--train-size", "5000"], "1900"),
         (["--latent-bits", "1"], "0.685"),
         (["--output", "/proc/none/model"], "cannot be written"),
         (["--output", ".."], "never replaced"),
@@ -143,7 +144,7 @@ def test_certifying_a_table():
 
 def test_stopped_runs_end_with_the_weights_of_an_unbroken_one(digits, tmp_path, capsys):
     arguments = [*VAE, *digits, "--steps", "12000", "--batch-size", "4", "--prior", "capped", "--output"]
-    code = "import sys; from train import mnist_vae; from train.run import loop; loop.CHECKPOINT_SECONDS = 0; mnist_vae.main(sys.argv[1:])"
+    code = "from train import mnist_vae; from train.run import loop; loop.CHECKPOINT_SECONDS = 0; mnist_vae.main()"
 
     def saved_at():
         return [file.stat().st_mtime_ns for file in tmp_path.glob(".broken.checkpoints-*/run.npz")]

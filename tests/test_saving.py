@@ -31,7 +31,8 @@ def test_files_of_format_1_give_their_stored_outputs():
         np.testing.assert_allclose(noisy(x), stored["mean_weights"], atol=1e-4)
         np.testing.assert_allclose(nib_tfp.predict(noisy, x, 4, seed=0).interval(0.9), stored["interval"], atol=1e-3)
         assert nib_tfp.report(noisy).nominal_bits == pytest.approx(stored["nominal_bits"])
-    for stock in (keras.models.load_model(FORMAT_1 / "export"), tf.saved_model.load(str(FORMAT_1 / "export")).serve):
+    served = tf.saved_model.load(str(FORMAT_1 / "export"))
+    for stock in (keras.models.load_model(FORMAT_1 / "export"), served.serve):
         np.testing.assert_allclose(stock(x), stored["mean_weights"], atol=1e-4)
 
 

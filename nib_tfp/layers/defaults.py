@@ -58,12 +58,15 @@ class Network:
     def is_deep(self) -> bool:
         return (self.depth or 0) > SHALLOW_DEPTH
 
-    def prior_scale(self, fan_in: int, trained_size: float | None = None) -> float:
+    def prior_scale(self, weight: keras.Variable, fan_in: int, trained_size: float | None = None) -> float:
         """Returns the prior's scale, given the root mean square of the weights if they are trained."""
         if trained_size is not None:
             return TRAINED_RADIUS * (trained_size or fan_in**-0.5)
         if self.depth is None:
             return fan_in**-0.5
+        if self.generative and not self.is_deep:
+            # The weights' noise lands on every pixel, so it has to be small; the biases have to hold the mean image.
+            return 0.2 if weight.name == "bias" else 0.375 * math.sqrt(2 / fan_in)
         # Half of He's scale regularizes best, but a deep network needs all of it to keep its signal.
         return math.sqrt(2 / fan_in) * min(max(self.depth / (2 * SHALLOW_DEPTH), 0.5), 1)
 

@@ -71,7 +71,7 @@ def plan_tensors(
         size = None
         if trained:
             size = float(ops.sqrt(ops.mean(ops.square(weight)))) if defaults.is_kernel(weight) else 0.0
-        prior_scale = options.prior_scale or network.prior_scale(fan_in, size)
+        prior_scale = options.prior_scale or network.prior_scale(weight, fan_in, size)
         share = network.signal_to_noise(owner, fan_in, trained)
         default_bits = math.log2(1 + share) / 2
         if options.learned:

@@ -67,7 +67,7 @@ def test_sizes_are_refused_from_metadata(monkeypatch):
     monkeypatch.setattr(limits, "MAX_PIXEL_BYTES", 1000)
     with pytest.raises(ValueError, match="there are 40"):
         load("mine", train_size=41)
-    with pytest.raises(ValueError, match="40 images.*--train-size"):
+    with pytest.raises(ValueError, match=r"40 images.*--train-size"):
         load("mine")
 
 

@@ -86,7 +86,8 @@ def _card(result: CertifiedModel, x: np.ndarray, y: np.ndarray) -> dict[str, Any
     noisy_error = error_sampling.measure_error(result.model, x, y, "probabilities", _TEST_DRAWS, seed_word=1).error
     exported = scores(run_model(result.model, x), y)
     derived = {name: getattr(certificate, name) for name in ("error_bound", "confidence", "vacuous")}
-    summary = f"{certificate}\nTest error: {noisy_error:.2%} under noise, {1 - exported['accuracy']:.2%} at the mean weights (exported)."
+    summary = f"{certificate}\nTest error: {noisy_error:.2%} under noise, "
+    summary += f"{1 - exported['accuracy']:.2%} at the mean weights (exported)."
     if result.holdout_bound is not None:
         summary += f"\nFor comparison, the plain hold-out bound on the same split is {result.holdout_bound:.2%}."
     return {

@@ -20,7 +20,7 @@ _ENOUGH = 2000
 class VaeJob(Job):
     command = "vae"
     loss_name = "validation −ELBO under weight noise (nats)"
-    paper_prior_scale = 0.125
+    paper_prior_scale = 0.135
 
     def __init__(self, flags: argparse.Namespace, data: Data | None = None) -> None:
         flags.prior = flags.prior or "gaussian"

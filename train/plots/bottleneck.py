@@ -16,12 +16,12 @@ from train.plots.vae import show_grid
 from train.run.results import Results
 
 Curves = dict[str, list[list[float]]]
-_BITS = (0.5, 1, 2, 3, 5, 8)
+_BITS = (0.5, 1, 2, 4, 8)
 _ELBO = "test ELBO under weight noise (nats)"
 
 
 def figure_3(protocol: Protocol) -> None:
-    bits = (1, 2, 2.5, 3, 3.5, 4, 5, 6, 8) if protocol.full else (1, 2.5, 3, 4, 8)
+    bits = (1, 2, 2.5, 3, 3.5, 4, 5, 6, 8) if protocol.full else (1, 3, 4, 8)
     runs = [protocol.scores("3", "cifar10_convnet", "cifar10", capacity=b) for b in bits]
     curves = {part: [[run[part] for run in seeds] for seeds in runs] for part in ("train", "test")}
     labels = ("bits per parameter", "log-likelihood of one draw (nats)")
@@ -47,7 +47,7 @@ def figure_4b(protocol: Protocol) -> None:
 def figure_5a(protocol: Protocol) -> None:
     sizes = (50, 200, 1000, 5000, 20_000) if protocol.full else (50, 200, 1800)
     curves = {
-        f"{k:,} kbit": _sweep(protocol, "5a", "train_size", sizes, total_capacity=k * 1e3) for k in (330, 1100, 3300)
+        f"{k:,} kbit": _sweep(protocol, "5a", "train_size", sizes, total_capacity=k * 1e3) for k in (330, 660, 2000)
     }
     _plot(
         protocol, "5a", "MNIST VAE: training sizes at fixed total capacity", sizes, curves, ("training images", _ELBO)
@@ -55,7 +55,7 @@ def figure_5a(protocol: Protocol) -> None:
 
 
 def figure_5b(protocol: Protocol) -> None:
-    totals = (330e3, 1100e3, 2000e3, 4000e3)
+    totals = (330e3, 660e3, 1300e3, 2600e3)
     curves = {f"{depth} layers": _sweep(protocol, "5b", "total_capacity", totals, depth=depth) for depth in (2, 3, 5)}
     _plot(protocol, "5b", "MNIST VAE on 200 images: depths", totals, curves, ("total capacity (bits)", _ELBO))
 

@@ -54,7 +54,8 @@ def compile_for(model: keras.Model, loss: Any, schedule: Schedule) -> None:
         keras.optimizers.Adam(rate, weight_decay=schedule.weight_decay),
         loss,
         jit_compile=suits_xla(model) and not tf.distribute.has_strategy() and not backend.has_gpu(),
-        steps_per_execution=schedule.round_steps,
+        # Keras cannot run several steps at once on replicas.
+        steps_per_execution=1 if tf.distribute.has_strategy() else schedule.round_steps,
     )
     model.optimizer.build(model.trainable_variables)
 
