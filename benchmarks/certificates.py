@@ -8,8 +8,8 @@ from typing import Any
 from benchmarks import common
 from train.run import command
 
-DENSE, CONVNET = "--widths 512 256", "--model convnet --epochs 8 --draws 100000"
-DATA_FREE = "--prior data_free --widths 100 --epochs 60 --batch-size 250 --learning-rate 0.005"
+DENSE, CONVNET = "--widths 256 256", "--model convnet --epochs 6 --draws 90000"
+DATA_FREE = "--prior data_free --widths 100 --epochs 40 --batch-size 250 --learning-rate 0.005"
 #: The data set and the flags of each row.
 ROWS = {
     "mnist_dense": ("mnist", DENSE),
@@ -17,7 +17,6 @@ ROWS = {
     "mnist_convnet": ("mnist", CONVNET),
     "fashion_dense": ("fashion_mnist", DENSE),
     "fashion_data_free": ("fashion_mnist", DATA_FREE),
-    "fashion_convnet": ("fashion_mnist", CONVNET),
 }
 
 

@@ -1,4 +1,4 @@
-"""Times each command from start to finish, at the usual size and at ten times that, and kills runs to see them resume."""
+"""Times each command at the usual size and at ten times that, and kills runs to see them resume."""
 
 import argparse
 import hashlib
@@ -59,7 +59,8 @@ def _prepare(options: argparse.Namespace, arguments: str, folder: str) -> None:
 
 def _timed(arguments: str, folder: str) -> dict[str, float]:
     # A child's peak memory starts from its parent's, so a small process stands between.
-    probe = "import resource,subprocess,sys;subprocess.run(sys.argv[1:],check=True,capture_output=True);print(resource.getrusage(-1).ru_maxrss)"
+    probe = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True); "
+    probe += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     environment, start = {**os.environ, "PYTHONPATH": str(Path(__file__).parent.parent)}, time.perf_counter()
     peak = subprocess.check_output(
         [sys.executable, "-c", probe, sys.executable, "-m", *arguments.split()], cwd=folder, env=environment

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 import nib_tfp
+from nib_tfp import batches
 from train.jobs.supervised import first_score, run_model, scores
 from train.run import loop
 
@@ -29,8 +30,8 @@ def train_and_score(
     schedule = job.schedule()
     schedule = dataclasses.replace(schedule, seed=seed, learning_rate=rate * schedule.learning_rate, weight_decay=decay)
     loop.compile_for(model, job.loss, schedule)
-    x, y = (None if part is None else part[:_ROUND_VALIDATION] for part in job.arrays(job.data.validation))
-    last = []
+    x, y = batches.rows(job.arrays(job.data.validation), slice(_ROUND_VALIDATION))
+    last: list[np.ndarray] = []
 
     def validate() -> float:
         last[:] = model.get_weights()
@@ -38,7 +39,8 @@ def train_and_score(
             return -float(model.elbo(x, weight_noise=False, samples=1).mean())
         return first_score(run_model(model, x, _ROUND_DRAWS if capacity else 0), y)
 
-    loop.fit(model, *job.arrays(job.data.train), schedule, validate=validate)
+    inputs, targets = job.arrays(job.data.train)
+    loop.fit(model, inputs, targets, schedule, validate=validate)
     results = {"best": _score(job, model, "noise" if capacity else "plain")}
     if any(dropout) and y is not None:
         results["sampled"] = _score(job, model, "dropout")
@@ -65,7 +67,7 @@ def sample_dropout(model: keras.Model, x: np.ndarray, draws: int = _DRAWS) -> np
 def _score(job: Any, model: keras.Model, sampling: str) -> dict[str, Any]:
     results, noise = {}, None
     for name, limit in (("validation", _VALIDATION), ("test", None)):
-        x, y = (None if part is None else part[:limit] for part in job.arrays(getattr(job.data, name)))
+        x, y = batches.rows(job.arrays(getattr(job.data, name)), slice(limit))
         if y is None:  # Every VAE is scored as it would be exported: the negative ELBO at its mean weights.
             results[name] = {"nll": -model.elbo(x, weight_noise=False, samples=4).mean()}
             continue

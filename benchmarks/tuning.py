@@ -27,10 +27,12 @@ def measure(options: argparse.Namespace) -> None:
         with tempfile.TemporaryDirectory() as folder:
             tuner = search.make_tuner(job, folder, "search")
             finish = tuner.on_trial_end
-            tuner.on_trial_end = lambda trial: (
-                finish(trial),
-                peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10),
-            )
+
+            def on_trial_end(trial: Any) -> None:
+                finish(trial)
+                peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+
+            tuner.on_trial_end = on_trial_end
             tuner.search(verbose=0)
             best = tuner.oracle.get_best_trials()[0]
         return {"bits": best.hyperparameters["bits"], "score": best.score, "peak_megabytes": peaks}

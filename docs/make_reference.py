@@ -30,6 +30,10 @@ def _markdown(docstring: str) -> str:
     return re.sub(r"^ {8}", "  ", text, flags=re.M).strip() + (f"\n\n```pycon\n>>>{example}\n```" if example else "")
 
 
+def _one_line(member: Any) -> str:
+    return " ".join(member.__doc__.split())
+
+
 def reference() -> str:
     parts = ["# API reference", "Built from the docstrings by `python -m docs.make_reference`."]
     for name, value in public_names():
@@ -41,7 +45,7 @@ def reference() -> str:
         ]
         members = vars(value).items() if is_class else ()
         lines = [
-            f"- `.{key}{'' if isinstance(member, property) else _signature(member)}`: {' '.join(member.__doc__.split())}"
+            f"- `.{key}{'' if isinstance(member, property) else _signature(member)}`: {_one_line(member)}"
             for key, member in members
             if not key.startswith("_")
             and (isinstance(member, property) or inspect.isfunction(member))

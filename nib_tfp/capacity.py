@@ -84,5 +84,5 @@ def _latent_nats(beta: float) -> float:
 def _positive(name: str, value: ArrayLike, inf: bool = False) -> NDArray[np.float64]:
     array = np.asarray(value, np.float64)
     if not np.all((array > 0) & (inf | np.isfinite(array))):
-        raise ValueError(f"`{name}` must be a positive number{' or inf' * inf}. Received: {name}={value}")
+        raise ValueError(f"`{name}` must be a positive number{' or inf' * inf}. Received: {name}={array}")
     return array

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -114,6 +113,8 @@ def train_certified(
         (train or _fit)(Stage(name, network, loss, data[0], data[1], steps, batch_size, rate))
 
     def issue(network: keras.Model, kl_nats: float, attempts: int) -> Certificate:
+        loss = keras.losses.BinaryCrossentropy if units == 1 else keras.losses.SparseCategoricalCrossentropy
+        network.compile("adam", loss(from_logits=kind.endswith("logits")))
         settings = (delta, delta_draws, draws, attempts, int(random.integers(2**31)), kind)
         return certification.issue(network, held_x, held_y, kl_nats, *settings)
 
@@ -125,9 +126,9 @@ def train_certified(
         return ops.sparse_categorical_crossentropy(ops.reshape(labels, (-1,)), scores, kind.endswith("logits"))
 
     if prior == "data_free":
-        noisy = _around(start, len(rows), scale="learned", bits=float(os.environ.get("BB", 2)))
+        noisy = _around(start, len(rows), scale="learned", bits=2)
         with _without_penalties(noisy):
-            loss = _bound_loss(noisy, surprise, max(units, 2), len(rows), delta, free_variance=True)
+            loss = _bound_loss(noisy, surprise, len(rows), delta, free_variance=True)
             run("posterior", noisy, loss, (x, y), epochs, learning_rate)
         return CertifiedModel(noisy, issue(noisy, certification.grid_kl_nats(noisy), 1), rows, None)
 
@@ -144,7 +145,7 @@ def train_certified(
         weight.scales.assign([scale, scale, TRAINED])
     moved, weights = candidates[1], noisy_weights(candidates[1])
     with _without_penalties(moved):
-        loss = _bound_loss(moved, surprise, max(units, 2), len(rows), delta, free_variance=False)
+        loss = _bound_loss(moved, surprise, len(rows), delta, free_variance=False)
         # One step of this size in every weight costs about a hundredth of a nat.
         rate = 0.15 / math.sqrt(sum(weight.size / weight.prior_scale**2 for weight in weights))
         run("posterior", moved, loss, (held_x, held_y), epochs / 10, rate)
@@ -184,12 +185,11 @@ def _around(centre: keras.Model, examples: int, **settings: Any) -> keras.Model:
 
 
 def _bound_loss(
-    model: keras.Model, surprise: Any, classes: int, examples: int, delta: float, free_variance: bool
+    model: keras.Model, surprise: Any, examples: int, delta: float, free_variance: bool
 ) -> Callable[[Tensor, Tensor], Tensor]:
     """Returns the bound as a loss, with a smooth stand-in for the error."""
     # Catoni's bound, at the best of these temperatures, equals the inverse of the KL and has a gradient.
     temperatures = np.geomspace(0.01, 10, 64).astype("float32")
-    power = float(os.environ.get("A", 0.5))
 
     def bound(labels: Tensor, scores: Tensor) -> Tensor:
         kl_nats = math.log(2 * math.sqrt(examples) / delta)
@@ -200,16 +200,11 @@ def _bound_loss(
                 kl_nats += weight.size * (ops.log(spread) / 2 - ops.mean(state["log_scale"]))
             else:
                 kl_nats += ops.sum(ops.square(channel.deviation(state))) / (2 * ops.square(state["scales"][0]))
-        error = (
-            ops.mean(-ops.expm1(-power * surprise(labels, scores)))
-            if power
-            else ops.mean(surprise(labels, scores)) / math.log(classes)
-        )
-        # The bound's own transform, -ln(1 - p), would hide nothing but flattens far from the optimum; so this stays linear there.
+        error = ops.mean(-ops.expm1(-surprise(labels, scores) / 2))  # 1 - sqrt(probability of the label)
         exponents = temperatures * error + kl_nats / examples
-        return ops.min(
-            ops.where(exponents < 1, -ops.expm1(-exponents), 1 - (2 - exponents) / math.e) / -np.expm1(-temperatures)
-        )
+        # Past 1, where the bound is of no use, 1 - exp(-x) goes on as a line so that the gradient survives.
+        numerators = ops.where(exponents < 1, -ops.expm1(-exponents), 1 - (2 - exponents) / math.e)
+        return ops.min(numerators / -np.expm1(-temperatures))
 
     return bound
 
@@ -223,7 +218,6 @@ def _without_penalties(model: keras.Model) -> Iterator[None]:
     yield
     for variable, regularizer in saved:
         variable.regularizer = regularizer
-    model.compile("adam")
 
 
 def _fit(stage: Stage) -> None:

@@ -39,7 +39,7 @@ def bottleneck(
             unless the prior or its scale is your own choice.
         seed: Makes the noise repeatable.
         **options: Those of `layers.Noisy`: `noise_scale`, `prior`, `prior_scale`, `scale`, `beta`, `train_size`,
-            `pretrained` and `warmup_steps`. A network of more than 3 layers warms up for 300 steps, unless you set `bits`.
+            `pretrained` and `warmup_steps`. Beyond 3 layers the warm-up is 300 steps, unless you set `bits`.
 
     >>> import nib_tfp
     >>> model = keras.Sequential([keras.Input((99,)), keras.layers.Dense(10, activation="softmax")])
@@ -84,7 +84,7 @@ def _check(model: keras.Model) -> None:
         raise ValueError(f"`model` must be a Keras 3 model. For one layer, use layers.Noisy. Received: {model!r}")
     if not model.built and not (isinstance(model, VAE) and model.weights):
         raise ValueError(
-            f"Model '{model.name}' has no weights yet. Build it first: start it with keras.Input, or call it on a batch."
+            f"Model '{model.name}' has no weights yet. Build it first: give it a keras.Input, or call it on a batch."
         )
     if not model.weights:
         raise ValueError(f"Model '{model.name}' has no weights, so there is nothing to limit.")

@@ -11,7 +11,7 @@ tfd = tfp.distributions
 __all__ = ["BetaVAEPrior", "FixedScaleNormal", "NoisyLatent"]
 
 
-class FixedScaleNormal(tfd.Normal):
+class FixedScaleNormal(tfp.distributions.Normal):
     """A Gaussian posterior whose scale is a setting: no gradient reaches `scale`.
 
     >>> posterior = FixedScaleNormal(loc=[0.0, 1.0], scale=1.0)
@@ -47,7 +47,7 @@ def _kl_between_normals(a: Any, b: Any, name: str | None = None) -> tf.Tensor:
     return tfd.kl_divergence(tfd.Normal(a.loc, a.scale), tfd.Normal(b.loc, b.scale), name=name)
 
 
-class _OfBeta(tfd.AutoCompositeTensorDistribution):
+class _OfBeta(tfp.distributions.AutoCompositeTensorDistribution):
     """What the two distributions that β alone determines have in common."""
 
     def _set_up(self, parameters: dict[str, Any], fields: Any) -> None:

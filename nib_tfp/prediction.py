@@ -2,8 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import random
 import statistics
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -14,8 +16,9 @@ from nib_tfp import backend, batches, structure, tasks
 from nib_tfp.backend import Tensor
 from nib_tfp.layers import options
 from nib_tfp.layers.stochastic import Stochastic, drawing
+from nib_tfp.reporting import report
 
-_CALIBRATION_EXAMPLES = 4096
+_CALIBRATION_EXAMPLES, _CALIBRATION_VALUES = 2048, 500_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Prediction:
         return self.variance * np.array(self.observation_noise["share"]) + np.array(self.observation_noise["variance"])
 
     def interval(self, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the lower and upper ends of a Gaussian interval that holds a new observation with this probability."""
+        """Returns the two ends of a Gaussian interval that holds a new observation with this probability."""
         if not 0 < coverage < 1:
             raise ValueError(f"`coverage` must lie between 0 and 1, such as 0.9. Received: coverage={coverage}")
         reach = statistics.NormalDist().inv_cdf((1 + coverage) / 2) * np.sqrt(self.total_variance)
@@ -118,7 +121,14 @@ def calibrate(model: keras.Model, x: Any, y: Any = None, held_out: bool = True) 
     >>> calibrate(model, np.ones((20, 2)), np.arange(20.0))
     >>> lower, upper = predict(model, np.ones((5, 2))).interval(0.9)
     """
-    x, y = batches.sample(x, y, _CALIBRATION_EXAMPLES)
+    if isinstance(x, Iterator):
+        x = x if (first := next(x, None)) is None else itertools.chain([first], [first], x)  # The next line reads one.
+    # Large examples hold many values each, so fewer of them will do.
+    values = sum(np.size(part) for part in keras.tree.flatten(batches.rows(batches.sample(x, y, 1), slice(1))))
+    total = 0 if batches.is_stream(x) else batches.size(batches.sample(x, y, 2**62)[0])
+    x, y = batches.sample(x, y, int(np.clip(_CALIBRATION_VALUES // values, 64, _CALIBRATION_EXAMPLES)))
+    # A model cannot have fitted the noise in its examples by more than it has learned about each.
+    nats_per_example = report(model).realized_bits * np.log(2) / max(total, batches.size(x))
     if y is None:
         raise ValueError("`calibrate` needs targets. Pass `y`, or a data set of (x, y) batches.")
     noises: list[Any] = []
@@ -132,7 +142,7 @@ def calibrate(model: keras.Model, x: Any, y: Any = None, held_out: bool = True) 
         spread = np.mean(np.reshape(prediction.variance, (-1, columns)), 0) + 1e-30
         if not held_out:
             # For a Gaussian posterior, the error on new data exceeds that on training data by twice its variance.
-            error = error + np.minimum(2 * spread, error)
+            error = error + np.minimum(2 * spread, error * min(1, 2 * nats_per_example))
         # A fixed noise can exceed the real error. Then only a share of it counts.
         share = np.minimum(1, 0.5 * error / spread)
         noises.append({"variance": (error - share * spread).tolist(), "share": share.tolist()})

@@ -75,6 +75,7 @@ def class_indices(labels: Any, outputs_shape: tuple[int, ...]) -> np.ndarray:
     if not (fits and labels.dtype.kind in "biuf" and np.isin(labels, np.arange(max(units, 2))).all()):
         raise ValueError(
             f"The labels do not fit outputs of shape {tuple(outputs_shape)}: expected one-hot rows, or a whole number "
-            f"from 0 to {max(units, 2) - 1} for each example. Received shape {labels.shape}, with {np.unique(labels)[:12]}"
+            f"from 0 to {max(units, 2) - 1} for each example. "
+            f"Received shape {labels.shape}, with {np.unique(labels)[:12]}"
         )
     return labels.reshape(outputs_shape[:-1]).astype(np.int64)

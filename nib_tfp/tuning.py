@@ -81,7 +81,7 @@ class CapacityHyperModel(keras_tuner.HyperModel):
     def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("validation_data") is None and not kwargs.get("validation_split"):
             raise keras_tuner.errors.FatalValueError(
-                "A capacity search needs `validation_data` or `validation_split`: on training data, more bits always win."
+                "A capacity search needs `validation_data` or `validation_split`: on training data, more bits win."
             )
         # First in the list, so that checkpoints, early stopping and the history all see the corrected loss.
         callbacks = [_FairLoss(), *(kwargs.pop("callbacks", None) or [])]

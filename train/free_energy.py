@@ -63,6 +63,7 @@ def _prune(options: argparse.Namespace) -> None:
     from train.run import output
 
     job = _job(options)
+    keras.utils.set_random_seed(options.seed)
     (x, y), classes, is_table = job.arrays(job.data.train), job.data.classes, bool(options.target)
     widths = options.widths or ((32, 32) if is_table else (32, 64) if options.convnet else (300, 100))
     activation = options.activation or ("tanh" if is_table else "relu")
@@ -77,8 +78,10 @@ def _prune(options: argparse.Namespace) -> None:
         model = build_mlp(x.shape[1:], units, widths, activation, head)
     path = Path(options.output or Path("saved_models", f"{Path(job.data.name).stem}_pruned"))
     description = output.describe("free_energy", options, job.data)
-    with output.claim(path, description, options.overwrite):
-        pruned = nib_tfp.free_energy.prune(model, x, y, steps=options.steps, seed=options.seed, verbose=True)
+    with output.claim(path, description, options.overwrite) as folder:
+        pruned = nib_tfp.free_energy.prune(
+            model, x, y, steps=options.steps, seed=options.seed, verbose=True, checkpoints=folder
+        )
         outcome = job.outcome(pruned.model)
         found = {
             name: value for name, value in vars(pruned).items() if name not in ("model", "scores", "scores_before")

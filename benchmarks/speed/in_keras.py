@@ -15,7 +15,8 @@ TRAIN_SIZE = 10_000
 
 def network(workload: Workload, noise: str = "plain") -> keras.Model:
     """Returns the workload's model. `noise` is "plain", "ours" for the defaults, or "learned"."""
-    halves, x = [], workload.data()[0]
+    halves: list[keras.Model] = []
+    x = workload.data()[0]
     outputs = inputs = keras.Input(workload.input_shape, dtype=str(x.dtype))
     for kind, *sizes in workload.layers:
         if kind == "latent":
@@ -29,8 +30,8 @@ def network(workload: Workload, noise: str = "plain") -> keras.Model:
             outputs = keras.layers.Conv2D(sizes[0], 3, sizes[1], "same", activation="relu")(outputs)
         else:
             outputs = getattr(keras.layers, "LSTM" if kind == "lstm" else kind.title())(*sizes)(outputs)
-    model = nib_tfp.VAE(*halves, keras.Model(inputs, outputs)) if halves else keras.Model(inputs, outputs)
-    options = {"scale": "learned", "train_size": TRAIN_SIZE} if noise == "learned" else {}
+    model = nib_tfp.VAE(halves[0], keras.Model(inputs, outputs)) if halves else keras.Model(inputs, outputs)
+    options: dict[str, Any] = {"scale": "learned", "train_size": TRAIN_SIZE} if noise == "learned" else {}
     return model if noise == "plain" else nib_tfp.bottleneck(model, **options)
 
 

@@ -1,6 +1,7 @@
 """One call from a model that may be too wide to the smallest that the data supports."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -65,6 +66,7 @@ def prune(
     steps: int | None = None,
     seed: int | None = 0,
     verbose: bool = False,
+    checkpoints: str | Path | None = None,
 ) -> Pruned:
     """Returns a trained copy of `model` without the units, channels and inputs that the data does not support.
 
@@ -82,6 +84,7 @@ def prune(
         steps: The training steps after each removal. By default 2,000, or 300 with convolutions.
         seed: Makes the result repeatable.
         verbose: Whether to print each network that is accepted.
+        checkpoints: A folder, used for this model alone, from which the same call resumes after a stop.
 
     >>> x = np.random.default_rng(0).normal(size=(500, 3))
     >>> y = 100 * np.tanh(2 * x[:, 0]) + np.random.default_rng(1).normal(0, 10, 500)
@@ -98,7 +101,7 @@ def prune(
         if verbose:
             print(f"{_dashed(candidate.widths)}: {problem.in_users_units(candidate.energy)}", flush=True)
 
-    search = Search(problem, steps, seed, log=log)
+    search = Search(problem, steps, seed, log=log, checkpoints=Path(checkpoints) if checkpoints else None)
     search.beta = choose_beta(search) if beta is None else beta
     log(first := search.start())
     last = search.finish(search.shrink(first, prune_inputs))

@@ -3,10 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from nib_tfp.free_energy import posterior, removal
+from nib_tfp.free_energy.checkpoints import fit_once
 from nib_tfp.free_energy.estimation import FreeEnergy
 from nib_tfp.free_energy.posterior import Block
 from nib_tfp.free_energy.problem import Problem
@@ -43,7 +45,9 @@ class Search:
         seed: int,
         beta: float = 1.0,
         log: Callable[[Candidate], None] | None = None,
+        checkpoints: Path | None = None,
     ) -> None:
+        self.checkpoints = checkpoints
         self.problem, self.seed, self.beta, self.log = problem, seed, beta, log or (lambda _: None)
         self.student = Student(problem, problem.own_start(), seed)
         self.steps = steps or (2000 if self.student.is_dense else 300)
@@ -63,7 +67,8 @@ class Search:
     def fit(
         self, blocks: list[Block], kept: list[np.ndarray], steps: int, first_beta: float | None = None
     ) -> Candidate:
-        blocks, energy = self.student.fit(blocks, kept[0], steps, (first_beta or self.beta, self.beta))
+        run = (blocks, kept[0], steps, (first_beta or self.beta, self.beta))
+        blocks, energy = fit_once(self.checkpoints, self.student, *run) if self.checkpoints else self.student.fit(*run)
         return Candidate(blocks, kept, energy, energy.nats - (1 - self.beta) * energy.kl_nats)
 
     def finish(self, best: Candidate) -> Candidate:

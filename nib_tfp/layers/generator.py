@@ -25,7 +25,7 @@ def normal(key: Tensor, like: Tensor, stream: int = 0) -> Tensor:
 
 
 def normal_rows(key: Tensor, row_starts: Tensor, columns: Tensor, stream: int = 0) -> Tensor:
-    """Returns the rows of `normal(key, ...)` that start at these int32 positions, of shape (..., 1), in its flat form."""
+    """Returns the rows of `normal(key, ...)` that start at these flat int32 positions, of shape (..., 1)."""
     offsets, stream = ops.arange(columns, dtype="int32"), ops.convert_to_tensor(stream, "int32")
     samples = backend.traced_once(_samples, ops.convert_to_tensor(key), stream, row_starts, offsets)
     return ops.reshape(samples, (*ops.shape(row_starts)[:-1], columns))
@@ -63,7 +63,12 @@ def _polynomials() -> list[Callable[[Tensor], Tensor]]:
 def _fit(x: np.ndarray, y: np.ndarray, degree: int) -> Callable[[Tensor], Tensor]:
     centre = float(x.mean())
     coefficients = np.polyfit(x - centre, y, degree).tolist()
-    return lambda value: functools.reduce(lambda total, c, t=value - centre: total * t + c, coefficients)
+
+    def polynomial(value: Tensor) -> Tensor:
+        shifted = value - centre
+        return functools.reduce(lambda total, coefficient: total * shifted + coefficient, coefficients)
+
+    return polynomial
 
 
 def _mix(word: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from nib_tfp.layers.stochastic import Noise, Stochastic
 
 @keras.saving.register_keras_serializable("nib_tfp")
 class GaussianLatent(Stochastic):
-    """A β-VAE's latent. It samples in training, returns the mean otherwise, and adds β times the KL in nats to the loss.
+    """A β-VAE's latent. It samples in training, else returns the mean, and adds β times the KL in nats to the loss.
 
     That loss is the negative log density of `prior`, up to a constant. The input is `[mean, log_variance]`, or one
     tensor that holds the two side by side.

@@ -44,6 +44,8 @@ class Noisy(Stochastic):
     (2, 4)
     """
 
+    trainable: bool
+
     def __init__(self, layer: keras.Layer, bits: float | None = None, **kwargs: Any) -> None:
         if not isinstance(layer, keras.Layer):
             raise ValueError(f"`layer` must be a Keras layer, such as keras.layers.Dense(8). Received: {layer!r}")

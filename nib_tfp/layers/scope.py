@@ -16,7 +16,7 @@ def all_state(layer: keras.Layer) -> list[keras.Variable]:
 def run_on(
     holder: keras.Layer, bindings: Iterable[tuple[keras.Variable, Tensor, keras.Variable]], call: Callable[[], Any]
 ) -> Any:
-    """Returns `call()` with each `(variable, value, target)` bound: `variable` reads as `value`, and writes to `target`.
+    """Returns `call()` with each `(variable, value, target)` bound: `variable` reads `value` and writes `target`.
 
     Every variable that the call reads must be bound, since a scope inherits nothing from the one around it. Losses
     that the call adds go to `holder`.

@@ -80,7 +80,7 @@ def _affine(
             tensors[name] = ops.convert_to_tensor(part)
     # Other activations stay outside: Keras' losses look behind a softmax or sigmoid for its logits.
     relu = layer.activation is keras.activations.relu
-    settings = {"cap": kernel.cap, "cap_outputs": cap_outputs, "windows": windows, "relu": relu}
+    settings: dict[str, Any] = {"cap": kernel.cap, "cap_outputs": cap_outputs, "windows": windows, "relu": relu}
     if noise is None:
         outputs = _finish(**tensors, **settings)
     else:

@@ -212,7 +212,7 @@ def test_scoring_decodes_as_training_does(tmp_path):
     np.testing.assert_allclose(grey[0, ..., 0], COLOUR[0] @ [0.299, 0.587, 0.114] / 255, atol=1e-6)
     names, pixels = read_images(str(npz(tmp_path, x_test=X)), (6, 8, 3), resize=False)
     assert names[1] == "x_test[1]" and pixels.shape == (30, 6, 8, 3)
-    with pytest.raises(ValueError, match="0/0.png is 6 high"):
+    with pytest.raises(ValueError, match=r"0/0.png is 6 high"):
         read_images(str(root), (4, 4, 3), resize=False)
 
 

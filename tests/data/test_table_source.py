@@ -121,10 +121,10 @@ def test_faults(load, message):
 
 
 def test_missing_and_oversized_files(load, tmp_path, monkeypatch):
-    with pytest.raises(ValueError, match="none.csv: the file cannot be read"):
+    with pytest.raises(ValueError, match=r"none.csv: the file cannot be read"):
         read_rows(tmp_path / "none.csv", numeric=["a"], categorical=[])
     monkeypatch.setattr(limits, "MAX_CSV_BYTES", 100)
-    with pytest.raises(ValueError, match="limit.*tf.data"):
+    with pytest.raises(ValueError, match=r"limit.*tf.data"):
         load(CLEAN)
 
 

@@ -27,6 +27,7 @@ class Data:
         name: The base name of the file or folder, or the TFDS name.
         fingerprint: A hash of the examples and targets in each split, whatever form they were stored in.
         classes: The names that the int32 labels index, or None for regression and for unlabelled images.
+        own_test: Whether the test split came with the data, or is ours.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Data:
     validation: Split
     test: Split
     classes: list[str] | None
+    own_test: bool = False
 
 
 def fingerprint(arrays: Iterable[np.ndarray]) -> str:

@@ -129,7 +129,8 @@ def _decode(name: str, origin: str, choice: Choice, labelled: bool, image_size: 
     )
     if 0 < train.x.max() < 1.01 / 255 and _is_npz(Path(origin)):
         raise ValueError(f"{origin}: the images are all but black. Save pixels of 0 and 1 as floats or booleans.")
-    return Data(name, fingerprint(_contents([train, validation, test])), train, validation, test, classes)
+    own_test = choice[2][0] is not choice[0][0]
+    return Data(name, fingerprint(_contents([train, validation, test])), train, validation, test, classes, own_test)
 
 
 def _contents(parts: list[Split]) -> Iterator[np.ndarray]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 
 import nib_tfp
 from models.convnet import build_convnet
@@ -14,7 +15,7 @@ from models.mlp import build_mlp
 from nib_tfp import error_sampling
 from nib_tfp.certified_training import CertifiedModel, Stage
 from nib_tfp.converted import NoisyFunctional
-from train.data.dataset import Data
+from train.data.dataset import Data, Split
 from train.data.images import load_images
 from train.jobs import columns
 from train.jobs.supervised import run_model, scores
@@ -35,12 +36,13 @@ def run(flags: argparse.Namespace) -> None:
 
 
 def _load(flags: argparse.Namespace) -> Data:
-    common = {"train_size": flags.train_size, "seed": flags.seed}
     if not flags.target:
-        return load_images(flags.data, labelled=True, image_size=flags.image_size, **common)
+        return load_images(flags.data, labelled=True, train_size=None, image_size=flags.image_size, seed=flags.seed)
     from train.data.tables import load_table
 
-    data = load_table(flags.data, target=flags.target, ignore=flags.ignore, task=flags.task, **common)
+    data = load_table(
+        flags.data, target=flags.target, ignore=flags.ignore, task=flags.task, train_size=None, seed=flags.seed
+    )
     if not data.classes or flags.model == "convnet":
         raise ValueError(f"A table needs --model dense and a target of classes. Is {flags.target!r} a quantity?")
     return data
@@ -49,16 +51,14 @@ def _load(flags: argparse.Namespace) -> Data:
 def train_and_score(flags: argparse.Namespace, data: Data, folder: Path | None) -> tuple[keras.Model, dict[str, Any]]:
     """Returns the certified model and its card. With a `folder`, it keeps checkpoints there and shows progress."""
     keras.utils.set_random_seed(flags.seed)
-    x, y, test_x, card = data.train.x, np.asarray(data.train.y), data.test.x, {}
+    examples, spare, test = _random_splits(flags, data)
+    x, y, test_x, card = examples.x, np.asarray(examples.y), test.x, {}
     if flags.target:
-        # The preparation is fitted on the validation rows, so it has seen none of those that certify.
         card["columns"] = about = columns.describe_columns(x)
-        preparation = columns.fit_preparation(data.validation.x, about)
+        preparation = columns.fit_preparation(spare.x, about)
         x, test_x = (run_model(preparation, columns.to_inputs(rows, about)) for rows in (x, test_x))
     else:
         card["image_shape"] = x.shape[1:]
-        if not flags.train_size:  # Nothing is chosen on validation data here, so it can serve the bound.
-            x, y = np.concatenate([x, data.validation.x]), np.concatenate([y, np.asarray(data.validation.y)])
 
     def train(stage: Stage) -> None:
         schedule = loop.Schedule(flags.steps or stage.steps, stage.batch_size, stage.learning_rate, flags.seed)
@@ -68,10 +68,28 @@ def train_and_score(flags: argparse.Namespace, data: Data, folder: Path | None) 
 
     names = ("prior", "prior_share", "epochs", "batch_size", "learning_rate", "delta", "delta_draws", "draws", "seed")
     result = nib_tfp.train_certified(_plain(flags, x, data), x, y, train=train, **{n: getattr(flags, n) for n in names})
-    card |= _card(result, test_x, np.asarray(data.test.y))
+    card |= _card(result, test_x, np.asarray(test.y))
     if not flags.target:
         return result.model, card
     return NoisyFunctional(preparation.input, result.model(preparation.output), name="table"), card
+
+
+def _random_splits(flags: argparse.Namespace, data: Data) -> tuple[Split, Split, Split]:
+    """Returns the examples for the bound, those that a table's preparation is fitted on, and the test examples.
+
+    The readers stratify by label, but a bound needs independent examples, so this pools their splits and draws again.
+    """
+    parts = [data.train, data.validation, *[data.test] * (not data.own_test)]
+    x = (pd.concat if flags.target else np.concatenate)([part.x for part in parts])
+    y = np.concatenate([np.asarray(part.y) for part in parts])
+    ends = np.cumsum([len(data.test) * (not data.own_test), len(data.validation) * bool(flags.target)])
+    test, spare, rest = np.split(np.random.default_rng(flags.seed).permutation(len(y)), ends)
+    if (flags.train_size or 0) > len(rest):
+        raise ValueError(f"--train-size is {flags.train_size}, but {data.name} has {len(rest)} examples to train on.")
+    examples, prepared, drawn = (
+        Split(x.take(rows, axis=0), y[rows]) for rows in (rest[: flags.train_size], spare, test)
+    )
+    return examples, prepared, data.test if data.own_test else drawn
 
 
 def _plain(flags: argparse.Namespace, x: np.ndarray, data: Data) -> keras.Model:

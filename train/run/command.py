@@ -23,7 +23,7 @@ def execute(
     except (ValueError, OSError, FloatingPointError) as error:
         parser.exit(1, f"error: {' '.join(str(error).split())}\n")
     except KeyboardInterrupt:
-        parser.exit(130, "\nStopped. The same command goes on from here.\n")
+        parser.exit(130, "\nStopped. Run the same command to finish.\n")
     finally:
         signal.signal(signal.SIGTERM, earlier)
 
