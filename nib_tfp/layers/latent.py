@@ -12,13 +12,15 @@ from nib_tfp.layers import generator
 from nib_tfp.layers.options import positive
 from nib_tfp.layers.stochastic import Noise, Stochastic
 
+_MAX_LOG_VARIANCE = 8.0
+
 
 @keras.saving.register_keras_serializable("nib_tfp")
 class GaussianLatent(Stochastic):
     """A β-VAE's latent. It samples in training, else returns the mean, and adds β times the KL in nats to the loss.
 
     That loss is the negative log density of `prior`, up to a constant. The input is `[mean, log_variance]`, or one
-    tensor that holds the two side by side.
+    tensor that holds the two side by side. Past a log variance of 8, the variance grows only linearly.
 
     >>> mean, log_variance = keras.ops.ones((5, 2)), keras.ops.zeros((5, 2))
     >>> layer = GaussianLatent(beta=4.0)
@@ -38,6 +40,9 @@ class GaussianLatent(Stochastic):
 
     def call(self, inputs: Any, training: bool | None = None) -> Tensor:
         mean, log_variance = (ops.cast(part, self.variable_dtype) for part in split_latent(inputs))
+        # Strong weight noise can throw an encoder's log variance far enough to overflow.
+        excess = ops.relu(log_variance - _MAX_LOG_VARIANCE)
+        log_variance = ops.minimum(log_variance, _MAX_LOG_VARIANCE) + ops.log1p(excess)
         self.add_loss(backend.as_loss(self.beta * ops.mean(latent_kl_nats(mean, log_variance))))
         return ops.cast(_perturbed(mean, ops.exp(log_variance / 2), self.next_noise(training)), self.compute_dtype)
 

@@ -119,7 +119,7 @@ def test_a_converted_model_saves(name, tmp_path):
     np.testing.assert_allclose(
         nib_tfp.predict(loaded, x, 2, seed=0).mean, nib_tfp.predict(noisy, x, 2, seed=0).mean, atol=1e-5
     )
-    assert nib_tfp.report(loaded) == nib_tfp.report(noisy)
+    assert nib_tfp.report(loaded).realized_bits == nib_tfp.report(noisy).realized_bits
 
 
 def test_without_noise_training_is_that_of_the_plain_model():

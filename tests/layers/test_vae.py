@@ -53,3 +53,9 @@ def test_fit_raises_the_elbo_and_the_model_saves(tmp_path):
     assert keras.saving.load_model(tmp_path / "vae.keras").elbo(IMAGES[:1]).mean() > before + 1
     with pytest.raises(ValueError, match="draws=0"):
         nib_tfp.strip(vae, draws=2)
+
+
+def test_a_huge_log_variance_gives_a_finite_loss():
+    layer = nib_tfp.layers.GaussianLatent()
+    latents = layer([keras.ops.zeros((2, 1)), keras.ops.full((2, 1), 500.0)], training=True)
+    assert np.isfinite(latents).all() and 1e3 < float(layer.losses[0]) < 1e8
