@@ -27,7 +27,7 @@ class Task:
 
 def _small(job: Callable[[argparse.Namespace], Any]) -> Task:
     dropouts = ((0.2, 0), (0.5, 0), (0.7, 0), (0.3, 0.2), (0.5, 0.2))
-    return Task(job, (0.05, 0.15, 0.5, 1, 2), (0.1, 0.5, 1.5, 5, 15), dropouts, (0.25, 0.5, 1, 1.5, 2.5))
+    return Task(job, (0.05, 0.15, 0.5, 1, 2), (0.1, 0.5, 1.5, 5, 15), dropouts, (0.5, 0.7, 0.85, 1, 1.5))
 
 
 def _vae(options: argparse.Namespace) -> Any:
@@ -47,12 +47,13 @@ def _mlp(options: argparse.Namespace) -> Any:
 
 def _convnet(options: argparse.Namespace) -> Any:
     data = common.images(common.source(options, "cifar10"), 5000)
-    return common.job("cifar10_convnet", data, width=32, steps=3000, batch_size=64, learning_rate=2e-3, prior="capped")
+    sizes = {"width": 32, "steps": 6000, "batch_size": 64, "learning_rate": 2e-3}
+    return common.job("cifar10_convnet", data, prior="capped", mixed_precision=True, **sizes)
 
 
 TASKS = {
     "vae": _small(_vae),
-    "convnet": Task(_convnet, (0.25, 0.5, 1), (0.3, 1, 3), ((0.2, 0), (0.3, 0), (0.45, 0)), (0.75, 1, 1.3)),
+    "convnet": Task(_convnet, (0.15, 0.3, 1), (0.3, 0.7, 1.5), ((0.3, 0), (0.45, 0), (0.6, 0)), (0.75, 1, 1.25)),
     "mlp": _small(_mlp),
     "diabetes": _small(lambda _: common.job("table", common.table("diabetes"))),
     "breast_cancer": _small(lambda _: common.job("table", common.table("breast_cancer"))),
@@ -70,6 +71,8 @@ def methods(task: Task) -> dict[str, tuple[list[dict[str, Any]], str]]:
         "Monte Carlo dropout": (dropouts, "sampled"),
         "nib_tfp, tuned": ([{"capacity": factor} for factor in task.capacities], "best"),
         "nib_tfp, default": ([{"capacity": 1}], "best"),
+        "nib_tfp, default, draws only": ([{"capacity": 1}], "sampled"),
+        "nib_tfp with dropout 0.1": ([{"capacity": 1, "dropout": (0.1, 0)}], "best"),
     }
 
 

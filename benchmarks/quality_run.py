@@ -37,12 +37,15 @@ def train_and_score(
         last[:] = model.get_weights()
         if y is None:
             return -float(model.elbo(x, weight_noise=False, samples=1).mean())
-        return first_score(run_model(model, x, _ROUND_DRAWS if capacity else 0), y)
+        return min(first_score(run_model(model, x, draws), y) for draws in {0, _ROUND_DRAWS if capacity else 0})
 
     inputs, targets = job.arrays(job.data.train)
     loop.fit(model, inputs, targets, schedule, validate=validate)
-    results = {"best": _score(job, model, "noise" if capacity else "plain")}
-    if any(dropout) and y is not None:
+    results = {"best": _score(job, model, "plain")}
+    if capacity and y is not None:  # As the commands do, keep the better of the mean weights and the draws.
+        results["sampled"] = _score(job, model, "noise")
+        results["best"] = min(results.values(), key=lambda result: result["validation"]["nll"])
+    elif any(dropout) and y is not None:
         results["sampled"] = _score(job, model, "dropout")
     elif not (any(dropout) or decay or capacity):
         model.set_weights(last)

@@ -58,6 +58,10 @@ class Network:
     def is_deep(self) -> bool:
         return (self.depth or 0) > SHALLOW_DEPTH
 
+    @property
+    def _relative_depth(self) -> float:
+        return max(1.0, (self.depth or 0) / SHALLOW_DEPTH)
+
     def prior_scale(self, weight: keras.Variable, fan_in: int, trained_size: float | None = None) -> float:
         """Returns the prior's scale, given the root mean square of the weights if they are trained."""
         if trained_size is not None:
@@ -68,11 +72,11 @@ class Network:
             # The weights' noise lands on every pixel, so it has to be small; the biases have to hold the mean image.
             return 0.2 if weight.name == "bias" else 0.375 * math.sqrt(2 / fan_in)
         # Half of He's scale regularizes best, but a deep network needs all of it to keep its signal.
-        return math.sqrt(2 / fan_in) * min(max(self.depth / (2 * SHALLOW_DEPTH), 0.5), 1)
+        return math.sqrt(2 / fan_in) * min(math.sqrt(self._relative_depth) / 2, 1)
 
     def signal_to_noise(self, owner: keras.Layer, fan_in: int, trained: bool) -> float:
         """Returns the ratio of the prior's variance to the noise's."""
         least = ONE_BIT_SNR if trained or self.generative or self.depth is None else MIN_SNR
         most = MAX_CONVOLUTION_SNR if hasattr(owner, "kernel_size") else ONE_BIT_SNR
         ratio = min(max((EVEN_FAN_IN / fan_in) ** 2, least), most)
-        return min(ratio * max(1.0, (self.depth or 0) / SHALLOW_DEPTH) ** 2, MAX_CONVOLUTION_SNR)
+        return min(ratio * self._relative_depth, MAX_CONVOLUTION_SNR)

@@ -125,10 +125,9 @@ def _finish(
             variance += ops.square(channel.noise_scale(bias[0]))
         # The floor keeps the root's gradient finite where the inputs are all 0.
         spread = ops.sqrt(ops.maximum(variance, 1e-24))
-        # A real draw moves all positions of a channel nearly alike, so they share one sample here. Each still gets its
-        # exact variance.
-        like = signal[(slice(None), *[slice(1)] * len(windows))]
-        unit = ops.cast(generator.normal(key, like), dtype) * (gain * strength(key, dtype))
+        # A convolution's positions get independent samples. Sharing one, as a real draw nearly does, is faster but
+        # makes the gradients so noisy that the network learns much worse features.
+        unit = ops.cast(generator.normal(key, signal), dtype) * (gain * strength(key, dtype))
         outputs += unit * (ops.expand_dims(spread, -1) if shared else spread)
     return ops.cast(ops.relu(outputs) if relu else outputs, signal.dtype)
 
