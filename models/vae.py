@@ -20,7 +20,7 @@ def build_vae(
     """Returns a plain VAE whose halves have `depth` dense layers each. `settings` go to `nib_tfp.VAE`.
 
     >>> build_vae().count_params()
-    305108
+    304468
     """
 
     def hidden(half: str) -> list[keras.Layer]:

@@ -139,9 +139,10 @@ def rebuild(
     replacements: dict[int, Any] = {}
 
     def replaced(node: Any) -> Any:
-        if id(node) not in replacements and isinstance(node, keras.Layer):
-            replacements[id(node)] = graph(node) if structure.is_graph(node) else replace(node)
-        return replacements.get(id(node), node)
+        if id(node) not in replacements:
+            new = graph(node) if structure.is_graph(node) else replace(node) if isinstance(node, keras.Layer) else node
+            replacements[id(node)] = _unconnected(node) if new is node else new
+        return replacements[id(node)]
 
     def graph(source: keras.Model, sequential: Any = keras.Sequential, functional: Any = keras.Model) -> keras.Model:
         if isinstance(source, keras.Sequential):
@@ -153,3 +154,10 @@ def rebuild(
         return functional(clone.input, clone.output, name=source.name)
 
     return graph(model, *(kinds or ()))
+
+
+def _unconnected(operation: Any) -> Any:
+    """Returns a shallow copy that is in no graph. Keras cannot load two nested graphs that share an operation."""
+    twin = object.__new__(type(operation))
+    vars(twin).update(vars(operation), _inbound_nodes=[], _outbound_nodes=[])
+    return twin

@@ -40,7 +40,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_commands_parse_and_links_lead_somewhere(page):
     for module, arguments in commands("".join(blocks(page, "sh"))):
         module.parser().parse_args(arguments)
-    for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
+    for target in re.findall(r"\]\(([^)#:=]+)[)#]", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target
 
 

@@ -130,3 +130,17 @@ def test_loading_runs_no_code_from_the_files(earlier):
 def test_importing_is_light_and_imports_point_one_way(tmp_path):
     slow = "{'tensorflow_probability', 'tensorflow_datasets', 'keras_tuner', 'train', 'models'}"
     python("-c", f"import sys, nib_tfp; assert not {slow} & set(sys.modules)", cwd=tmp_path)
+
+
+def test_an_average_of_graphs_with_operations_and_lookups_opens_again(tmp_path):
+    inner = keras.Input((3,))
+    residual = keras.Model(inner, inner + keras.layers.Dense(3)(inner))
+    words, numbers = keras.Input((1,), dtype="string", name="words"), keras.Input((3,), name="numbers")
+    codes = keras.layers.StringLookup(vocabulary=["a", "b"], output_mode="one_hot")(words)
+    model = keras.Model(
+        [words, numbers], keras.layers.Dense(1)(residual(numbers * 2) + keras.ops.cast(codes, "float32"))
+    )
+    noisy, x = nib_tfp.bottleneck(model), nib_tfp.batches.as_tensors([np.array([["a"], ["b"]]), normal(2, 3)])
+    nib_tfp.export(noisy, tmp_path / "model", draws=3)
+    expected = nib_tfp.predict(noisy, x, 3, seed=0).mean
+    np.testing.assert_allclose(keras.models.load_model(tmp_path / "model")(x), expected, atol=1e-5)

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 import nib_tfp
-from nib_tfp import batches, metrics
+from nib_tfp import backend, batches, metrics
 from train.data.dataset import Split
 from train.jobs.job import Job, Outcome
 
@@ -17,9 +17,9 @@ def run_model(model: keras.Model, x: Any, draws: int = 0) -> np.ndarray:
     """Returns the outputs at the mean weights, or averaged over the same draws that an export would hold."""
     if draws:
         return nib_tfp.predict(model, x, draws, seed=0, batch_size=128).mean
-    return np.concatenate(
-        [model.predict_on_batch(batches.as_tensors(part)) for part, _ in batches.batches(x, None, 128)]
-    )
+    # Under a strategy, `predict_on_batch` would answer once for each replica.
+    run = backend.compiled_for(model, "mean weights", lambda model, part: model(part, training=False), False)
+    return np.concatenate([run(batches.as_tensors(part)) for part, _ in batches.batches(x, None, 128)])
 
 
 def scores(outputs: np.ndarray, y: np.ndarray) -> dict[str, float]:
