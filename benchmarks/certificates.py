@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks import common
 from train.run import command
 
-DENSE, CONVNET = "--widths 256 256", "--model convnet --epochs 20 --draws 150000"
+DENSE, CONVNET = "--widths 256 256", "--model convnet --epochs 15 --draws 150000"
 DATA_FREE = "--prior data_free --widths 100 --epochs 40 --batch-size 250 --learning-rate 0.005"
 #: The data set and the flags of each row.
 ROWS = {

@@ -12,6 +12,7 @@ from benchmarks import common
 from train.run import command
 
 SEEDS = (0, 1, 2)
+_BOTH = "nib_tfp with dropout 0.1"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Task:
     decays: tuple[float, ...]
     dropouts: tuple[tuple[float, float], ...]  # On the hidden units, and on the inputs.
     capacities: tuple[float, ...]  # As factors on the default total.
+    skipped: tuple[str, ...] = ()
 
 
 def _small(job: Callable[[argparse.Namespace], Any]) -> Task:
@@ -53,7 +55,9 @@ def _convnet(options: argparse.Namespace) -> Any:
 
 TASKS = {
     "vae": _small(_vae),
-    "convnet": Task(_convnet, (0.15, 0.3, 1), (0.3, 0.7, 1.5), ((0.3, 0), (0.45, 0), (0.6, 0)), (0.75, 1, 1.25)),
+    "convnet": Task(
+        _convnet, (0.15, 0.3, 1), (0.3, 0.7, 1.5), ((0.3, 0), (0.45, 0), (0.6, 0)), (0.75, 1, 1.25), (_BOTH,)
+    ),
     "mlp": _small(_mlp),
     "diabetes": _small(lambda _: common.job("table", common.table("diabetes"))),
     "breast_cancer": _small(lambda _: common.job("table", common.table("breast_cancer"))),
@@ -72,7 +76,7 @@ def methods(task: Task) -> dict[str, tuple[list[dict[str, Any]], str]]:
         "nib_tfp, tuned": ([{"capacity": factor} for factor in task.capacities], "best"),
         "nib_tfp, default": ([{"capacity": 1}], "best"),
         "nib_tfp, default, draws only": ([{"capacity": 1}], "sampled"),
-        "nib_tfp with dropout 0.1": ([{"capacity": 1, "dropout": (0.1, 0)}], "best"),
+        _BOTH: ([{"capacity": 1, "dropout": (0.1, 0)}], "best"),
     }
 
 
@@ -87,7 +91,7 @@ def compare(options: argparse.Namespace) -> None:
             return store.get({**setting, "seed": seed}, functools.partial(train_and_score, job, seed, **setting))
 
         for method, (settings, predictor) in methods(TASKS[name]).items():
-            if predictor not in result(settings[0], SEEDS[0]):
+            if method in TASKS[name].skipped or predictor not in result(settings[0], SEEDS[0]):
                 continue
             winner = settings[np.argmin([result(s, SEEDS[0])[predictor]["validation"]["nll"] for s in settings])]
             tests = [result(winner, seed)[predictor]["test"] for seed in SEEDS]

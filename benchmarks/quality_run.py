@@ -12,7 +12,7 @@ from nib_tfp import batches
 from train.jobs.supervised import first_score, run_model, scores
 from train.run import loop
 
-_DRAWS, _ROUND_DRAWS = 32, 4
+_DRAWS = 32
 _VALIDATION, _ROUND_VALIDATION = 2000, 1000
 
 
@@ -37,7 +37,8 @@ def train_and_score(
         last[:] = model.get_weights()
         if y is None:
             return -float(model.elbo(x, weight_noise=False, samples=1).mean())
-        return min(first_score(run_model(model, x, draws), y) for draws in {0, _ROUND_DRAWS if capacity else 0})
+        sampled = 0 if not capacity else 4 if _is_costly(x) else _DRAWS
+        return min(first_score(run_model(model, x, draws), y) for draws in {0, sampled})
 
     inputs, targets = job.arrays(job.data.train)
     loop.fit(model, inputs, targets, schedule, validate=validate)
@@ -51,6 +52,10 @@ def train_and_score(
         model.set_weights(last)
         results["last"] = _score(job, model, "plain")
     return results
+
+
+def _is_costly(x: np.ndarray) -> bool:
+    return bool(x[0].size > 1000)
 
 
 def _with_input_dropout(model: keras.Model, rate: float) -> keras.Model:
@@ -74,7 +79,7 @@ def _score(job: Any, model: keras.Model, sampling: str) -> dict[str, Any]:
         if y is None:  # Every VAE is scored as it would be exported: the negative ELBO at its mean weights.
             results[name] = {"nll": -model.elbo(x, weight_noise=False, samples=4).mean()}
             continue
-        draws = 16 if x[0].size > 1000 else _DRAWS
+        draws = 16 if _is_costly(x) else _DRAWS
         if sampling == "noise":
             prediction = nib_tfp.predict(model, x, draws, seed=0, batch_size=250)
             mean, variance = prediction.mean, prediction.variance

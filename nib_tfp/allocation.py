@@ -56,8 +56,7 @@ def set_capacity(model: keras.Model, bits: Bits | None = None, total_bits: float
 
 def stored_bits(layer: keras.Layer) -> int:
     """Returns the bits of the output gains and offsets in `layer`, which are stored without noise."""
-    numbers = {id(v): v for weight in noisy_weights(layer) for v in (weight.gain, weight.offset) if v is not None}
-    return sum(8 * np.dtype(variable.dtype).itemsize * variable.shape[0] for variable in numbers.values())
+    return sum(scale.bits for scale in {weight.output_scale for weight in noisy_weights(layer)} if scale)
 
 
 def variables_by_name(model: keras.Layer, names: Collection[str]) -> dict[str, set[int]]:

@@ -94,6 +94,8 @@ def train_certified(
         )
     epochs, batch_size = options.count("epochs", epochs), options.count("batch_size", batch_size)
     kind = tasks.single_kind(model, outputs)
+    if kind is None and not structure.is_graph(model):
+        raise ValueError(f'Say what \'{model.name}\' returns: pass outputs="logits" or outputs="probabilities".')
     units = error_sampling.output_units(model, x, y, kind)
     count, kind = error_sampling.count_examples(x, y, units), kind or "logits"
     x, y = batches.sample(x, y, count)
@@ -170,6 +172,13 @@ def _starting_point(model: keras.Model, pretrained: bool) -> keras.Model:
         )
     # Training can go unnoticed, so the weights start afresh in any case.
     for owner, weights in structure.owners(copy):
+        if any(
+            isinstance(v, keras.initializers.Constant) and np.size(v.value) > 1 for v in structure.attributes(owner)
+        ):
+            raise ValueError(
+                f"Layer '{owner.name}' starts from given values, which may have seen these examples. Use a random "
+                "initializer, or pass pretrained=True if they came from other data."
+            )
         if (values := origin.initial_values(owner)) is None:
             raise ValueError(f"Layer '{owner.name}' cannot be initialized again. Give it a complete `get_config`.")
         for weight, value in zip(weights, values, strict=True):

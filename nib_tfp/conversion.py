@@ -88,6 +88,12 @@ def _check(model: keras.Model) -> None:
         )
     if not model.weights:
         raise ValueError(f"Model '{model.name}' has no weights, so there is nothing to limit.")
+    own = {id(weight) for weight in model.weights}
+    if tied := [name for name, weight in learned_state.captured(model) if id(weight) in own]:
+        raise ValueError(
+            f"A Lambda layer reads {tied[0]}, and its copy would go on reading the original without noise. "
+            "Use a subclass of Layer that holds the other layer as an attribute."
+        )
 
 
 class _Converter:
@@ -137,7 +143,7 @@ class _Converter:
         if not plans:
             return copy
         if is_head:
-            plan.plan_output_scale(copy, plans, past)
+            plan.plan_output_scale(copy, self.options, plans, past)
         tensors, seed = [dataclasses.asdict(tensor) for tensor in plans], self.seeds.getrandbits(31)
         options = dataclasses.asdict(self.options)
         if self.may_warm_up and self.network.is_deep:

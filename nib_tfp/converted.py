@@ -9,30 +9,43 @@ from typing import Any
 import keras
 import numpy as np
 
-from nib_tfp import batches, output_scale, prediction, tasks
-from nib_tfp.layers import Noisy
+from nib_tfp import batches, output_scale, prediction, structure, tasks
+from nib_tfp.layers import Noisy, stochastic
 
 
 class _Converted:
     observation_noise: list[Any] | None = None
 
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with stochastic.training(kwargs.get("training")):
+            return super().__call__(*args, **kwargs)  # type: ignore[misc]
+
+    def stateless_call(self, *args: Any, **kwargs: Any) -> Any:
+        with stochastic.training(kwargs.get("training")):
+            return super().stateless_call(*args, **kwargs)  # type: ignore[misc]
+
     def fit(self: Any, *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(keras.Model.fit).bind(self, *args, **kwargs).arguments
         del call["self"]
         x, y, validation = call.get("x"), call.get("y"), call.get("validation_data")
+        weights = call.get("sample_weight")
         if split := call.get("validation_split") if validation is None and not batches.is_stream(x) else None:
             x, y = batches.sample(x, y, 2**62)
             boundary = int(batches.size(x) * (1 - split))
             (x, y), validation = (batches.rows((x, y), part) for part in (slice(boundary), slice(boundary, None)))
+        if isinstance(weights, np.ndarray) and weights.ndim == 1:  # Examples without weight may hold any target.
+            x, y = batches.sample(x, y, 2**62)
+            x, y = batches.rows((x, y), weights[: batches.size(x)] > 0) if not weights.all() else (x, y)
         if isinstance(x, Iterator):
             # A generator can be read only once, so we look at a copy of its first batches and hand them back.
             first = list(itertools.islice(x, 16))
             call["x"], x = (batch for batch in itertools.chain(first, x)), iter(first)
         readable = batches.is_readable(x)
-        if readable and self.compiled and self.optimizer is not None and not int(self.optimizer.iterations.numpy()):
+        if readable and self.compiled and output_scale.is_untrained(self):
             output_scale.adapt(self, x, y)
         history = super().fit(**call)  # type: ignore[misc]
-        if readable and "values" in tasks.output_kinds(self):
+        is_stateful = any(getattr(layer, "stateful", False) for layer in structure.walk(self))
+        if readable and not is_stateful and "values" in tasks.output_kinds(self):
             if validation is not None and not isinstance(validation, Iterator):
                 prediction.calibrate(self, *([validation] if batches.is_stream(validation) else validation[:2]))
             elif not isinstance(x, Iterator):

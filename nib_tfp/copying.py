@@ -1,6 +1,5 @@
 """Independent copies of a user's layers and graphs."""
 
-import contextlib
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -93,7 +92,11 @@ def _constructed_again(layer: keras.Layer) -> keras.Layer:
 def _outline(layer: keras.Layer) -> list[Any]:
     """Returns what a faithful copy has in common with `layer`, short of the weights' values."""
     settings = [
-        {key: value for key, value in vars(inner).items() if isinstance(value, int | float) and key not in _RUN_STATE}
+        {
+            key: value
+            for key, value in vars(inner).items()
+            if isinstance(value, int | float | str) and key not in _RUN_STATE
+        }
         for inner in structure.walk(layer)
         if not type(inner).__module__.startswith(("keras.", "nib_tfp."))
     ]
@@ -101,7 +104,16 @@ def _outline(layer: keras.Layer) -> list[Any]:
     return [public, [tuple(weight.shape) for weight in layer.weights], list(learned_state.vocabularies(layer).values())]
 
 
-_RUN_STATE = ("built", "compiled", "stop_training", "stop_evaluating", "stop_predicting", "steps_per_execution")
+_RUN_STATE = (
+    "built",
+    "compiled",
+    "stop_training",
+    "stop_evaluating",
+    "stop_predicting",
+    "steps_per_execution",
+    "name",
+    "loss",
+)
 
 
 def custom_objects(model: keras.Layer) -> dict[str, Any]:
@@ -122,11 +134,15 @@ def custom_objects(model: keras.Layer) -> dict[str, Any]:
 
 def copy_compilation(source: keras.Model, target: keras.Model) -> None:
     """Compiles `target` as `source` was, with a new optimizer and metrics, where Keras can construct them again."""
-    if source.compiled:
-        with contextlib.suppress(TypeError, ValueError, NotImplementedError):
-            with keras.saving.custom_object_scope(custom_objects(source)):
-                config = keras.saving.deserialize_keras_object(source.get_compile_config())
-            target.compile(**config)
+    if not source.compiled:
+        return
+    try:
+        with keras.saving.custom_object_scope(custom_objects(source)):
+            config = keras.saving.deserialize_keras_object({**source.get_compile_config(), "loss": None})
+        # A loss holds no state, and its configuration would lose a closure's values.
+        target.compile(**{**config, "loss": source.loss})
+    except (TypeError, ValueError, NotImplementedError):
+        warnings.warn("Keras cannot copy this optimizer or these metrics. Compile the new model.", stacklevel=3)
 
 
 def rebuild(
@@ -159,5 +175,6 @@ def rebuild(
 def _unconnected(operation: Any) -> Any:
     """Returns a shallow copy that is in no graph. Keras cannot load two nested graphs that share an operation."""
     twin = object.__new__(type(operation))
-    vars(twin).update(vars(operation), _inbound_nodes=[], _outbound_nodes=[])
+    parts = {key: _unconnected(part) for key, part in vars(operation).items() if isinstance(part, keras.Layer)}
+    vars(twin).update(vars(operation), **parts, _inbound_nodes=[], _outbound_nodes=[])
     return twin

@@ -1,6 +1,8 @@
 """Everything in a model that can learn from data but that no noise covers."""
 
+import functools
 import hashlib
+import inspect
 from typing import NamedTuple
 
 import keras
@@ -28,6 +30,7 @@ def uncovered(model: keras.Layer) -> list[Uncovered]:
         if not isinstance(layer, Noisy):
             covered -= {id(weight) for weight in structure.own_weights(layer)}
     found = [Uncovered(name, "adapted preprocessing", digest) for name, digest in vocabularies(model).items()]
+    found += [Uncovered(name, "frozen", _digest(weight)) for name, weight in captured(model)]
     for owner, weights in structure.owners(model):
         if not isinstance(owner, (Noisy, keras.layers.Normalization)):
             found += [
@@ -37,6 +40,29 @@ def uncovered(model: keras.Layer) -> list[Uncovered]:
             ]
         elif isinstance(owner, keras.layers.Normalization):
             found.append(Uncovered(owner.name, "adapted preprocessing", _digest([owner.mean, owner.variance])))
+    return found
+
+
+def captured(model: keras.Layer) -> list[tuple[str, keras.Variable]]:
+    """Returns the weights that the functions of `Lambda` layers refer to, which Keras does not track, with names."""
+    found = []
+    for layer in structure.find(model, keras.layers.Lambda):
+        seen, pending = set(), [layer.function, *layer.arguments.values()]
+        while pending:
+            if id(value := pending.pop()) in seen:
+                continue
+            seen.add(id(value))
+            if isinstance(value, keras.Layer | keras.Variable):
+                found += [(f"{layer.name}/{weight.path}", weight) for weight in getattr(value, "weights", [value])]
+            elif isinstance(value, dict | list | tuple):
+                pending += value.values() if isinstance(value, dict) else value
+            elif isinstance(value, functools.partial):
+                pending += [value.func, value.args, value.keywords]
+            elif inspect.ismethod(value):
+                pending.append(value.__self__)
+            elif inspect.isfunction(value) and not (value.__module__ or "").startswith(("keras.", "tensorflow.")):
+                names = inspect.getclosurevars(value)
+                pending += [*names.nonlocals.values(), *names.globals.values(), *(value.__defaults__ or ())]
     return found
 
 

@@ -9,7 +9,7 @@ from keras import ops
 from nib_tfp import batches, structure, tasks
 from nib_tfp.layers.noisy import Noisy, noisy_weights
 from nib_tfp.layers.scope import all_state
-from nib_tfp.layers.weight import NoisyWeight
+from nib_tfp.layers.weight import OutputScale
 from nib_tfp.prediction import targets_by_output
 
 _TARGET_EXAMPLES, _PROBE_EXAMPLES = 2048, 16
@@ -20,9 +20,9 @@ _TOO_LOUD = 2.5
 def adapt(model: keras.Model, x: Any, y: Any = None) -> None:
     """Fits the output gain and offset of a compiled model from `bottleneck` to the scale of the data.
 
-    `fit` does this before its first step, so only a custom training loop needs to. Targets far from unit scale set
+    The first `fit` does this, so only a custom training loop needs to. Targets far from unit scale set
     the offset and gain to their mean and standard deviation. Inputs so large that the noise drowns the outputs
-    lower the gain. `report` counts these numbers at their 32 stored bits.
+    lower the gain. Training then moves both, and `report` counts them at their 32 stored bits.
 
     >>> import nib_tfp
     >>> model = nib_tfp.bottleneck(keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]))
@@ -31,7 +31,7 @@ def adapt(model: keras.Model, x: Any, y: Any = None) -> None:
     >>> round(float(model(np.zeros((1, 2)))[0, 0]))
     150
     """
-    heads = list({id(weight.gain): weight for weight in noisy_weights(model) if weight.gain is not None}.values())
+    heads = _scales(model)
     if not heads:
         return
     if not model.compiled:
@@ -39,11 +39,12 @@ def adapt(model: keras.Model, x: Any, y: Any = None) -> None:
     x, y = batches.sample(x, y, _TARGET_EXAMPLES)
     if y is None:
         return
-    probe = batches.as_tensors(batches.sample(x, y, _PROBE_EXAMPLES))
+    fixed_size = model.inputs[0].shape[0] if getattr(model, "inputs", None) else None
+    probe = batches.rows((x, y), slice(fixed_size)) if fixed_size else batches.sample(x, y, _PROBE_EXAMPLES)
+    probe = batches.as_tensors(probe)
 
-    def quietened(head: NoisyWeight, gain: np.ndarray) -> float:
+    def quietened(head: OutputScale, gain: np.ndarray) -> float:
         """Sets the largest gain, up to `gain`, that is not too loud, and returns the loss there."""
-        assert head.gain is not None
         head.gain.assign(0 * gain)
         silent = _loss(model, *probe)
         for step in range(40):
@@ -54,7 +55,6 @@ def adapt(model: keras.Model, x: Any, y: Any = None) -> None:
         return np.inf
 
     for head in heads:
-        assert head.gain is not None
         loss = quietened(head, ops.convert_to_numpy(head.gain))
         targets = _regression_targets(model, head, y)
         if head.offset is None or targets is None:
@@ -69,13 +69,22 @@ def adapt(model: keras.Model, x: Any, y: Any = None) -> None:
                 head.offset.assign(before[1])
 
 
-def _regression_targets(model: keras.Model, head: NoisyWeight, y: Any) -> np.ndarray | None:
+def is_untrained(model: keras.Model) -> bool:
+    """Returns whether no step has moved the output scales yet, so that `adapt` would undo nothing."""
+    return not any(ops.convert_to_numpy(scale.change).any() for scale in _scales(model))
+
+
+def _scales(model: keras.Layer) -> list[OutputScale]:
+    return list(dict.fromkeys(weight.output_scale for weight in noisy_weights(model) if weight.output_scale))
+
+
+def _regression_targets(model: keras.Model, head: OutputScale, y: Any) -> np.ndarray | None:
     """Returns the targets of the output that `head` makes, with a column for each of its gains."""
-    assert head.gain is not None
     layers, targets = structure.output_layers(model), targets_by_output(model, y)
     for layer, kind, values in zip(layers, tasks.output_kinds(model), targets, strict=False):
-        is_own = len(targets) == 1 or (isinstance(layer, Noisy) and head in layer.noisy_weights)
-        if is_own and kind in ("values", None) and values is not None:
+        is_own = len(targets) == 1 or (isinstance(layer, Noisy) and head in _scales(layer))
+        is_squashed = tasks.activation_name(layer) in ("sigmoid", "softmax", "tanh")
+        if is_own and not is_squashed and kind in ("values", None) and values is not None:
             columns = head.gain.shape[0]
             if columns == 1 or (values.ndim > 1 and values.shape[-1] == columns):
                 return np.asarray(values, np.float64).reshape(-1, columns)

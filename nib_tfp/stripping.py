@@ -1,5 +1,6 @@
 """Back from a noisy model to stock Keras layers."""
 
+import itertools
 from typing import Any
 
 import keras
@@ -84,7 +85,8 @@ def input_specs(model: keras.Model) -> Any:
     config = (model.original() if isinstance(model, copying.Borrowed) else model).get_build_config() or {}
     if "input_shape" not in config:
         raise ValueError(f"The input shape of '{model.name}' is unknown. Call it once on a single batch argument.")
-    return keras.tree.map_shape_structure(lambda shape: keras.Input(shape[1:]), config["input_shape"])
+    names = (f"input_{i}" for i in itertools.count())
+    return keras.tree.map_shape_structure(lambda shape: keras.Input(shape[1:], name=next(names)), config["input_shape"])
 
 
 def _average(members: list[keras.Model], kinds: list[str | None], name: str) -> keras.Model:

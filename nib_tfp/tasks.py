@@ -34,10 +34,15 @@ def output_kinds(model: keras.Model, stated: Any = None) -> list[str | None]:
     return [_kind(layer, loss) for layer, loss in zip(layers, losses, strict=True)]
 
 
+def activation_name(layer: Any) -> str:
+    """Returns the name of a layer's activation, or else of its class, in lower case."""
+    layer = layer.layer if isinstance(layer, Noisy) else layer
+    return str(getattr(getattr(layer, "activation", None), "__name__", type(layer).__name__)).lower()
+
+
 def _kind(layer: Any, loss: Any) -> str | None:
     name = (loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)).lower().replace("_", "")
-    layer = layer.layer if isinstance(layer, Noisy) else layer
-    activation = getattr(getattr(layer, "activation", None), "__name__", type(layer).__name__).lower()
+    activation = activation_name(layer)
     if name.startswith(_REGRESSION_LOSSES) and activation != "softmax":
         return "values"
     prefix = "binary_" * (name.startswith(("binary", "bce")) or (activation == "sigmoid" and "categorical" not in name))

@@ -136,7 +136,7 @@ def test_an_average_of_graphs_with_operations_and_lookups_opens_again(tmp_path):
     inner = keras.Input((3,))
     residual = keras.Model(inner, inner + keras.layers.Dense(3)(inner))
     words, numbers = keras.Input((1,), dtype="string", name="words"), keras.Input((3,), name="numbers")
-    codes = keras.layers.StringLookup(vocabulary=["a", "b"], output_mode="one_hot")(words)
+    codes = keras.layers.TextVectorization(vocabulary=["a", "b"], output_mode="multi_hot")(words)
     model = keras.Model(
         [words, numbers], keras.layers.Dense(1)(residual(numbers * 2) + keras.ops.cast(codes, "float32"))
     )

@@ -17,19 +17,18 @@ def deviation(state: State) -> Tensor:
     return state["variable"] - state["centre"] if "centre" in state else state["variable"]
 
 
-def shrinkage(state: State, cap: str | None) -> Tensor:
-    """Returns the factor that brings the deviation within the prior: one for the "tensor", or one for each "row"."""
-    if cap is None:
+def shrinkage(state: State, cap: bool) -> Tensor:
+    """Returns the factor that brings the deviation within the prior."""
+    if not cap:
         return 1.0
-    squares = ops.square(deviation(state))
-    power = ops.mean(squares, axis=-1, keepdims=True) if cap == "row" else ops.mean(squares)
+    power = ops.mean(ops.square(deviation(state)))
     limit = ops.stop_gradient(ops.square(state["scales"][0]))
     return ops.rsqrt(ops.maximum(power / limit, 1.0))
 
 
-def mean(state: State, cap: str | None) -> Tensor:
+def mean(state: State, cap: bool) -> Tensor:
     """Returns the mean of the weights that the network uses."""
-    if cap is None:
+    if not cap:
         return state["variable"]
     shrunk = deviation(state) * shrinkage(state, cap)
     return state["centre"] + shrunk if "centre" in state else shrunk
@@ -40,7 +39,7 @@ def noise_scale(state: State) -> Tensor:
     return ops.exp(state["log_scale"]) if "log_scale" in state else ops.stop_gradient(state["scales"][1])
 
 
-def draw(state: State, key: Tensor, cap: str | None, stream: int, rows: Tensor = None) -> Tensor:
+def draw(state: State, key: Tensor, cap: bool, stream: int, rows: Tensor = None) -> Tensor:
     """Returns noisy weights. If `state` holds only some rows of a table, `rows` has their numbers."""
     variable = state["variable"]
     if rows is None:

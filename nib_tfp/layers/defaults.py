@@ -9,8 +9,8 @@ import keras
 #: unit that sums many weights needs little from each.
 EVEN_FAN_IN = 230
 #: The ends of the signal-to-noise ratio: 0.07 bit, 1 bit, and 4 bits for convolutions, whose few first filters have
-#: to pick faint edges out of bright pixels.
-MIN_SNR, ONE_BIT_SNR, MAX_CONVOLUTION_SNR = 0.1, 3.0, 255.0
+#: to pick faint edges out of bright pixels, and for linear models, which have no spare units to average noise over.
+MIN_SNR, ONE_BIT_SNR, MAX_SNR = 0.1, 3.0, 255.0
 #: Noise adds up over layers, so networks with more layers than this get less of it.
 SHALLOW_DEPTH = 3
 #: The prior scale of a trained tensor, as a share of its size.
@@ -77,6 +77,6 @@ class Network:
     def signal_to_noise(self, owner: keras.Layer, fan_in: int, trained: bool) -> float:
         """Returns the ratio of the prior's variance to the noise's."""
         least = ONE_BIT_SNR if trained or self.generative or self.depth is None else MIN_SNR
-        most = MAX_CONVOLUTION_SNR if hasattr(owner, "kernel_size") else ONE_BIT_SNR
+        most = MAX_SNR if hasattr(owner, "kernel_size") or self.depth == 1 else ONE_BIT_SNR
         ratio = min(max((EVEN_FAN_IN / fan_in) ** 2, least), most)
-        return min(ratio * self._relative_depth, MAX_CONVOLUTION_SNR)
+        return min(ratio * self._relative_depth, MAX_SNR)

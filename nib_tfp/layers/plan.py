@@ -12,7 +12,7 @@ from keras import ops
 from nib_tfp import structure
 from nib_tfp.layers import defaults, origin
 from nib_tfp.layers.options import Options
-from nib_tfp.layers.weight import DECLARED, FRESH, TRAINED, NoisyWeight, Penalty, noise_for
+from nib_tfp.layers.weight import DECLARED, FRESH, TRAINED, NoisyWeight, OutputScale, Penalty, noise_for
 
 #: An output with more units than this shares one gain and offset, as each stored number costs 32 bits.
 MAX_SCALED_UNITS = 8
@@ -45,7 +45,9 @@ class Inspection:
         owners = list(structure.owners(model))
         for owner, weights in owners:
             initial = origin.initial_values(owner)
-            verdicts.append(origin.has_moved(weights, initial))
+            # Adapted statistics say nothing about whether the layers around them were trained.
+            is_adapted = isinstance(owner, keras.layers.Normalization)
+            verdicts.append(None if is_adapted else origin.has_moved(weights, initial))
             for weight, values in zip(weights, initial or [], strict=False):
                 if not defaults.is_kernel(weight):
                     found.constants[id(weight)] = ops.convert_to_numpy(origin.constant_part(values))
@@ -101,12 +103,16 @@ def create_weights(
         add(f"log_scale_{i}", variable.shape, math.log(plan.noise_scale), trainable=True) if options.learned else None
         for i, (plan, variable) in enumerate(zip(plans, variables, strict=True))
     ]
+    changes = {
+        i: add(f"output_change_{i}", (2, plan.scaled_units), 0, trainable=True)
+        for i, plan in enumerate(plans)
+        if plan.scaled_units
+    }
     weights, output_scales = [], {}
     for i, plan in enumerate(plans):
         owner, variable, _ = described[plan.index]
-        cap = ("row" if isinstance(owner, keras.layers.Embedding) else "tensor") if options.capped else None
         scales = add(f"scales_{i}", (3,), [plan.prior_scale, plan.noise_scale, plan.origin])
-        weight = NoisyWeight(variable, owner.name, plan.share, options, cap, i, scales)
+        weight = NoisyWeight(variable, owner.name, plan.share, options, options.capped, i, scales)
         weight.log_scale = log_scales[i]
         if plan.origin != FRESH:
             weight.centre = add(f"centre_{i}", variable.shape, lambda v=variable: v.value)
@@ -115,13 +121,9 @@ def create_weights(
             weight.centre = add(f"centre_{i}", variable.shape, constants)
         if plan.scaled_units:
             shape = (plan.scaled_units,)
-            output_scales[id(owner)] = (
-                add(f"gain_{i}", shape, 1),
-                add(f"offset_{i}", shape, 0) if plan.shifted else None,
-            )
-        if id(owner) in output_scales:
-            weight.gain, offset = output_scales[id(owner)]
-            weight.offset = offset if variable.name == "bias" else None
+            gain, offset = add(f"gain_{i}", shape, 1), add(f"offset_{i}", shape, 0) if plan.shifted else None
+            output_scales[id(owner)] = OutputScale(gain, offset, changes[i])
+        weight.output_scale = output_scales.get(id(owner))
         if options.penalized:
             earlier = variable.regularizer
             weight.penalty = Penalty(weight, earlier.users_regularizer if isinstance(earlier, Penalty) else earlier)
@@ -132,7 +134,7 @@ def create_weights(
     return tuple(weights)
 
 
-def plan_output_scale(layer: keras.Layer, plans: list[TensorPlan], past: Inspection) -> None:
+def plan_output_scale(layer: keras.Layer, options: Options, plans: list[TensorPlan], past: Inspection) -> None:
     """Gives the last dense or convolutional part of `layer` a stored gain and offset, if it is fresh and noisy."""
     described = _described(layer)
     owner, _, weights = described[plans[-1].index]
@@ -140,8 +142,15 @@ def plan_output_scale(layer: keras.Layer, plans: list[TensorPlan], past: Inspect
     kinds = (keras.layers.Dense, keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
     if type(owner) in kinds and len(own) == len(weights) == 1 + owner.use_bias and id(weights[0]) not in past.trained:
         units = weights[0].shape[-1]
-        own[0].shifted = owner.use_bias and getattr(owner.activation, "__name__", "") in ("linear", "relu", "softplus")
+        # A softmax ignores an offset that its units share.
+        own[0].shifted = owner.use_bias and (
+            units <= MAX_SCALED_UNITS or owner.activation is not keras.activations.softmax
+        )
         own[0].scaled_units = units if own[0].shifted and units <= MAX_SCALED_UNITS else 1
+        if own[0].shifted and own[0].scaled_units == units and not (options.prior_scale or options.noise_scale):
+            # The offsets do the bias's work, and its noise would drown a small input such as an average of embeddings.
+            own[1].prior_scale /= 16
+            own[1].noise_scale /= 16
 
 
 def _described(layer: keras.Layer) -> list[tuple[keras.Layer, keras.Variable, list[keras.Variable]]]:

@@ -47,9 +47,13 @@ def _look_up(layer: keras.Layer, table: NoisyWeight, ids: Tensor, noise: Noise |
     parts = {"variable": table.variable, "centre": table.centre, "log_scale": table.log_scale}
     state = {name: ops.take(part, ids, axis=0) for name, part in parts.items() if part is not None}
     state["scales"] = ops.convert_to_tensor(table.scales)
-    if noise is None:
-        return ops.cast(channel.mean(state, table.cap), layer.compute_dtype)
-    rows = backend.fused(channel.draw, {"state": state, "key": noise.key, "rows": ids}, cap=table.cap, stream=0)
+    # No gradient goes through the cap's factor, or every step would touch all rows.
+    factor = (
+        ops.stop_gradient(backend.fused(channel.shrinkage, {"state": table.state()}, cap=True)) if table.cap else 1.0
+    )
+    rows = state["variable"] = channel.deviation(state) * factor + state.pop("centre", 0.0)
+    if noise is not None:
+        rows = backend.fused(channel.draw, {"state": state, "key": noise.key, "rows": ids}, cap=False, stream=0)
     return ops.cast(rows, layer.compute_dtype)
 
 
@@ -66,7 +70,7 @@ def _affine(
     states = [weight.state() for weight in weights]
     # For a dense kernel around 0 the cap is one factor, which is cheaper to apply to the outputs than to the kernel.
     cap_outputs = kernel.centre is None and not windows
-    if cap_outputs or kernel.cap is None:
+    if cap_outputs or not kernel.cap:
         matrix = states[0]["variable"]
     else:
         matrix = (
@@ -75,9 +79,7 @@ def _affine(
             else backend.fused(channel.mean, {"state": states[0]}, cap=kernel.cap)
         )
     tensors = {"signal": linear(inputs, ops.cast(matrix, dtype)), "states": states}
-    for name, part in (("gain", kernel.gain), ("offset", weights[-1].offset)):
-        if part is not None:
-            tensors[name] = ops.convert_to_tensor(part)
+    tensors |= kernel.output_scale.values() if kernel.output_scale else {}
     # Other activations stay outside: Keras' losses look behind a softmax or sigmoid for its logits.
     relu = layer.activation is keras.activations.relu
     settings: dict[str, Any] = {"cap": kernel.cap, "cap_outputs": cap_outputs, "windows": windows, "relu": relu}
@@ -97,24 +99,23 @@ def _affine(
 def _finish(
     signal: Tensor,
     states: list[channel.State],
-    cap: str | None,
+    cap: bool,
     cap_outputs: bool,
     windows: Windows,
     relu: bool,
     key: Tensor = None,
     inputs: Tensor = None,
     variance: Tensor = None,
-    gain: Tensor = None,
-    offset: Tensor = None,
+    gain: Tensor = 1.0,
+    offset: Tensor = 0.0,
 ) -> Tensor:
     """Turns inputs times kernel into the layer's outputs: the cap, the bias, and each output's own noise."""
     kernel, *bias = states
     dtype = kernel["variable"].dtype
-    outputs = ops.cast(signal, dtype) * channel.shrinkage(kernel, cap if cap_outputs else None)
+    outputs = ops.cast(signal, dtype) * channel.shrinkage(kernel, cap and cap_outputs)
     if bias:
         outputs += channel.mean(bias[0], cap)
-    gain = 1.0 if gain is None else ops.stop_gradient(gain)
-    outputs = outputs * gain + (0.0 if offset is None else ops.stop_gradient(offset))
+    outputs = outputs * gain + offset
     if key is not None:
         shared = variance is None
         if shared:

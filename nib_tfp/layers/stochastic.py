@@ -20,6 +20,7 @@ class Noise(NamedTuple):
 
 
 _held: contextvars.ContextVar[dict[int, Noise] | None] = contextvars.ContextVar("held_noise", default=None)
+_training = contextvars.ContextVar("training", default=False)
 
 
 class Stochastic(keras.Layer):
@@ -35,7 +36,7 @@ class Stochastic(keras.Layer):
         held = _held.get()
         if held is not None:
             return held.get(id(self))
-        if not training:
+        if not (training or _training.get()):
             return None
         # Replicas share the generator's state, so their number is the key's third word.
         rest = ops.convert_to_tensor([backend.replica_id(), *[warmup_steps] * bool(warmup_steps)], "int32")
@@ -53,6 +54,16 @@ def strength(key: Tensor, dtype: str) -> Tensor:
 def layer_key(draw: Tensor, position: int) -> Tensor:
     """Returns the key of a model's layer number `position` for `draw`, two int32 words: a seed and a count."""
     return ops.concatenate([ops.cast(draw, "int32"), ops.convert_to_tensor([-1 - position], "int32")])
+
+
+@contextlib.contextmanager
+def training(flag: bool | None) -> Iterator[None]:
+    """Keeps the noise on while a model trains, also in a backbone that it calls with `training=False`."""
+    token = _training.set(flag is True or _training.get())
+    try:
+        yield
+    finally:
+        _training.reset(token)
 
 
 @contextlib.contextmanager

@@ -16,6 +16,8 @@ from nib_tfp.layers.options import Options
 
 #: Where a prior's centre came from. Only `certify` tells the last two apart.
 FRESH, TRAINED, DECLARED = 0, 1, 2
+#: One gain has to keep up with a whole layer's weights, each of which an optimizer moves about as far per step.
+_OUTPUT_SCALE_SPEED = 5.0
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,15 +37,14 @@ class NoisyWeight:
     #: The default signal-to-noise ratio, by which tensors share a total capacity.
     share: float
     options: Options
-    cap: str | None
+    cap: bool
     stream: int
     #: The prior scale, the noise scale and the origin. They are a variable so that they travel with the weights.
     scales: keras.Variable
     centre: keras.Variable | None = None
     log_scale: keras.Variable | None = None
-    #: What the network multiplies this tensor by and adds to it, if it makes a scaled output.
-    gain: keras.Variable | None = None
-    offset: keras.Variable | None = None
+    #: What the network multiplies this tensor by, and adds to it if it is the bias, where it makes a scaled output.
+    output_scale: "OutputScale | None" = None
     penalty: "Penalty | None" = None
 
     @property
@@ -79,8 +80,9 @@ class NoisyWeight:
             value = channel.mean(self.state(), self.cap)
         else:
             value = backend.fused(channel.draw, {"state": self.state(), "key": key}, cap=self.cap, stream=self.stream)
-        value = value if self.gain is None else value * self.gain.value
-        return value if self.offset is None else value + self.offset.value
+        scale = self.output_scale.values() if self.output_scale else {}
+        value = value * scale["gain"] if scale else value
+        return value + scale["offset"] if "offset" in scale and self.variable.name == "bias" else value
 
     @property
     def posterior(self) -> Any:
@@ -128,6 +130,26 @@ class NoisyWeight:
         if self.options.learned or math.isnan(power := self.power):
             return self.kl_nats() / math.log(2)
         return self.size * float(capacity.channel_bits(math.sqrt(power), self.noise_scale))
+
+
+@dataclasses.dataclass(eq=False)
+class OutputScale:
+    """An output's gain and offset, which have no noise. `adapt` sets where they start, and training moves them."""
+
+    gain: keras.Variable
+    offset: keras.Variable | None
+    #: The trained change of the gain and of the offset, a row each, in units of the starting gain.
+    change: keras.Variable
+
+    def values(self) -> dict[str, Tensor]:
+        """Returns the numbers that the network uses. They are all that it shows of the three variables."""
+        change = _OUTPUT_SCALE_SPEED * self.change.value * self.gain.value
+        offset = {} if self.offset is None else {"offset": self.offset.value + change[1]}
+        return {"gain": self.gain.value + change[0], **offset}
+
+    @property
+    def bits(self) -> int:
+        return 8 * np.dtype(self.gain.dtype).itemsize * self.gain.shape[0] * (1 if self.offset is None else 2)
 
 
 @dataclasses.dataclass(eq=False)

@@ -107,7 +107,7 @@ def test_a_sequence_gets_one_draw(make):
 def test_an_embedding_draws_rows_of_one_capped_table():
     layer, ids = Noisy(stock.Embedding(50, 8, "ones", mask_zero=True), bits=1), np.array([[3, 0, 3, 49]])
     model = keras.Sequential([keras.Input((4,), dtype="int32"), layer])
-    np.testing.assert_allclose(np.sqrt(np.mean(as_numpy(model(ids)) ** 2, -1)), 8**-0.5, rtol=1e-5)
+    np.testing.assert_allclose(np.sqrt(np.mean(as_numpy(model(np.arange(48).reshape(12, 4))) ** 2)), 8**-0.5, rtol=1e-5)
     whole_table = nib_tfp.strip(model, draws=1, seed=5)
     np.testing.assert_allclose(nib_tfp.predict(model, ids, 1, seed=5).mean, as_numpy(whole_table(ids)), atol=1e-5)
 
