@@ -1,6 +1,7 @@
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # The models are tiny, so compiling takes most time.
 os.environ.setdefault("MPLBACKEND", "agg")
 
 import keras

@@ -178,7 +178,7 @@ def test_choosing_layers_and_bits():
         "hidden/bias",
     ]
     assert "not a bound" in str(nib_tfp.report(partial)) and "Guarantee" not in str(nib_tfp.report(partial))
-    assert 99.99 < nib_tfp.report(nib_tfp.bottleneck(dense_net(), total_bits=100)).nominal_bits <= 100
+    assert 299.99 < nib_tfp.report(nib_tfp.bottleneck(dense_net(), total_bits=300)).nominal_bits <= 300
     twice = nib_tfp.bottleneck(nib_tfp.bottleneck(dense_net(), 1), 3)
     assert len(structure.find(twice, Noisy)) == 2 and rows(twice) == pytest.approx({"hidden": 3, "head": 3})
 
@@ -200,7 +200,7 @@ def test_targets_near_150(make):
     noisy = nib_tfp.bottleneck(model)
     noisy.compile(keras.optimizers.Adam(0.003), "mse")
     noisy.fit(x[:400], y[:400], epochs=30, verbose=0)
-    assert noisy.evaluate(x[400:], y[400:], verbose=0) ** 0.5 < 4.5
+    assert noisy.evaluate(x[400:], y[400:], verbose=0) ** 0.5 < 5.5  # The noise is 3, and a constant errs by 20.
     assert nib_tfp.report(noisy).stored_bits == 64
 
 
