@@ -113,6 +113,7 @@ class _Converter:
         parts = layers if structure.is_graph(model) else [owner for owner, _ in structure.owners(model)]
         depth = sum(any(map(defaults.is_kernel, part.trainable_weights)) for part in parts)
         self.network = defaults.Network(depth, self.generative)
+        self.gain_ceiling = self.network.gain_ceiling(parts)
         uses = collections.Counter(id(weight) for layer in layers for weight in layer.weights)
         is_separable = structure.is_graph(model) and set(uses.values()) <= {1} and len(uses) == len(model.weights)
         if is_separable:
@@ -143,7 +144,7 @@ class _Converter:
         if not plans:
             return copy
         if is_head:
-            plan.plan_output_scale(copy, self.options, plans, past)
+            plan.plan_output_scale(copy, self.options, plans, past, self.gain_ceiling)
         tensors, seed = [dataclasses.asdict(tensor) for tensor in plans], self.seeds.getrandbits(31)
         options = dataclasses.asdict(self.options)
         if self.may_warm_up and self.network.is_deep:

@@ -17,6 +17,10 @@ SHALLOW_DEPTH = 3
 TRAINED_RADIUS = 0.25
 #: Deeper networks also take this many steps to reach their full noise: at the start it would silence their units.
 WARMUP_STEPS = 300
+#: A network whose capped layers cannot amplify its inputs this much may make up for it in the output's gain. A larger
+#: one may not, or it would grow overconfident on data that it can separate.
+ENOUGH_AMPLIFICATION = 32
+AFFINE = (keras.layers.Dense, keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
 
 _KERNELS = ("kernel", "recurrent_kernel", "depthwise_kernel", "pointwise_kernel", "embeddings")
 _GAIN_FAN_IN = 16  # Gains and shifts have no fan-in. This gives them a prior scale of 0.25.
@@ -73,6 +77,12 @@ class Network:
             return 0.2 if weight.name == "bias" else 0.375 * math.sqrt(2 / fan_in)
         # Half of He's scale regularizes best, but a deep network needs all of it to keep its signal.
         return math.sqrt(2 / fan_in) * min(math.sqrt(self._relative_depth) / 2, 1)
+
+    def gain_ceiling(self, layers: list[keras.Layer]) -> float:
+        """Returns the factor by which training may raise the output gain of a network of these layers."""
+        kernels = [layer.weights[0] for layer in layers if type(layer) in AFFINE and layer.trainable]
+        norms = [self.prior_scale(k, math.prod(k.shape[:-1])) * math.sqrt(math.prod(k.shape)) for k in kernels]
+        return max(1.0, ENOUGH_AMPLIFICATION / math.prod(norms))
 
     def signal_to_noise(self, owner: keras.Layer, fan_in: int, trained: bool) -> float:
         """Returns the ratio of the prior's variance to the noise's."""

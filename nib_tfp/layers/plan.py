@@ -30,6 +30,7 @@ class TensorPlan:
     #: The gain and offset of a scaled output are held by its kernel's plan: their length, and whether it has an offset.
     scaled_units: int = 0
     shifted: bool = False
+    gain_ceiling: float = 1.0
 
 
 @dataclasses.dataclass
@@ -122,7 +123,7 @@ def create_weights(
         if plan.scaled_units:
             shape = (plan.scaled_units,)
             gain, offset = add(f"gain_{i}", shape, 1), add(f"offset_{i}", shape, 0) if plan.shifted else None
-            output_scales[id(owner)] = OutputScale(gain, offset, changes[i])
+            output_scales[id(owner)] = OutputScale(gain, offset, changes[i], plan.gain_ceiling)
         weight.output_scale = output_scales.get(id(owner))
         if options.penalized:
             earlier = variable.regularizer
@@ -134,14 +135,19 @@ def create_weights(
     return tuple(weights)
 
 
-def plan_output_scale(layer: keras.Layer, options: Options, plans: list[TensorPlan], past: Inspection) -> None:
+def plan_output_scale(
+    layer: keras.Layer, options: Options, plans: list[TensorPlan], past: Inspection, gain_ceiling: float
+) -> None:
     """Gives the last dense or convolutional part of `layer` a stored gain and offset, if it is fresh and noisy."""
     described = _described(layer)
     owner, _, weights = described[plans[-1].index]
     own = [plan for plan in plans if described[plan.index][0] is owner]
-    kinds = (keras.layers.Dense, keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
-    if type(owner) in kinds and len(own) == len(weights) == 1 + owner.use_bias and id(weights[0]) not in past.trained:
-        units = weights[0].shape[-1]
+    if (
+        type(owner) in defaults.AFFINE
+        and len(own) == len(weights) == 1 + owner.use_bias
+        and id(weights[0]) not in past.trained
+    ):
+        units, own[0].gain_ceiling = weights[0].shape[-1], gain_ceiling
         # A softmax ignores an offset that its units share.
         own[0].shifted = owner.use_bias and (
             units <= MAX_SCALED_UNITS or owner.activation is not keras.activations.softmax

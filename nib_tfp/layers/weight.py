@@ -140,12 +140,14 @@ class OutputScale:
     offset: keras.Variable | None
     #: The trained change of the gain and of the offset, a row each, in units of the starting gain.
     change: keras.Variable
+    #: The factor by which training may raise the gain.
+    ceiling: float
 
     def values(self) -> dict[str, Tensor]:
         """Returns the numbers that the network uses. They are all that it shows of the three variables."""
-        change = _OUTPUT_SCALE_SPEED * self.change.value * self.gain.value
-        offset = {} if self.offset is None else {"offset": self.offset.value + change[1]}
-        return {"gain": self.gain.value + change[0], **offset}
+        change, gain = _OUTPUT_SCALE_SPEED * self.change.value, self.gain.value
+        offset = {} if self.offset is None else {"offset": self.offset.value + gain * change[1]}
+        return {"gain": gain * ops.minimum(1 + change[0], self.ceiling), **offset}
 
     @property
     def bits(self) -> int:
