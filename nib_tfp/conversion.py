@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import random
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -113,7 +114,7 @@ class _Converter:
         parts = layers if structure.is_graph(model) else [owner for owner, _ in structure.owners(model)]
         depth = sum(any(map(defaults.is_kernel, part.trainable_weights)) for part in parts)
         self.network = defaults.Network(depth, self.generative)
-        self.gain_ceiling = self.network.gain_ceiling(parts)
+        self.gain_ceiling = self.network.gain_ceiling(parts) if self.options.capped else math.inf
         uses = collections.Counter(id(weight) for layer in layers for weight in layer.weights)
         is_separable = structure.is_graph(model) and set(uses.values()) <= {1} and len(uses) == len(model.weights)
         if is_separable:

@@ -56,6 +56,10 @@ class Job(abc.ABC):
     def outcome(self, model: keras.Model) -> Outcome:
         """Scores the trained model and prepares its export."""
 
+    def round_loss(self, model: keras.Model) -> float:
+        """Returns the score by which `keep_best` compares the rounds of one run."""
+        return self.validation_loss(model)
+
     def arrays(self, split: Split) -> tuple[np.ndarray, np.ndarray | None]:
         """Returns the inputs and targets that the network trains on."""
         return split.x, split.y
@@ -97,7 +101,7 @@ class Job(abc.ABC):
         return model
 
     def train(self, model: keras.Model, checkpoint: Path | None = None, progress: bool = False) -> keras.Model:
-        validate = (lambda: self.validation_loss(model)) if self.keep_best else None
+        validate = (lambda: self.round_loss(model)) if self.keep_best else None
         x, y = self.arrays(self.data.train)
         loop.fit(model, x, y, self.schedule(), checkpoint, validate, self.flags.tensorboard, progress)
         return model

@@ -66,6 +66,7 @@ class Protocol:
 
         def run(seed: int) -> dict[str, float]:
             job = self.job(kind, dataset, seed=seed, **flags)
+            job.keep_best = False  # The paper trains to the end, which is what shows overfitting.
             model, limit = job.train(job.build()), None if self.full else _SCORED
             result = {}
             for name in ("train", "test"):

@@ -30,6 +30,7 @@ class JobHyperModel(CapacityHyperModel):
             job.plain, flags.min_bits, flags.max_bits, **{**_without(job.noise_options(), "prior_scale"), **scales}
         )
         self.job = job
+        self.trial_model: keras.Model | None = None
         self.size = nib_tfp.report(job.build()) if self.share_bits else None
 
     def job_at(self, hp: keras_tuner.HyperParameters) -> Job:
@@ -44,7 +45,12 @@ class JobHyperModel(CapacityHyperModel):
         self.sample(hp)
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
-        return self.job_at(hp).build()
+        fresh = self.job_at(hp).build()
+        # TensorFlow never frees a compiled step, so all trials run in the first one's. They differ only in variables.
+        model = self.trial_model = self.trial_model or fresh
+        for target, source in zip(*([*m.variables, *m.optimizer.variables] for m in (model, fresh)), strict=True):
+            target.assign(source.numpy())
+        return model
 
     def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any) -> float:
         job = self.job_at(hp)
