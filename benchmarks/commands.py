@@ -79,6 +79,7 @@ def _kills(folder: str) -> dict[str, int]:
 
     from nib_tfp import cards
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Or a background job's children would ignore it.
     export = Path(folder, "killed")
     arguments = "train.mnist_vae --steps 3000 --width 16 --batch-size 20 --importance-samples 1 --output killed"
 

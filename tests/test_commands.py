@@ -145,6 +145,8 @@ def test_certifying_a_table():
 def test_stopped_runs_end_with_the_weights_of_an_unbroken_one(digits, tmp_path, capsys):
     arguments = [*VAE, *digits, "--steps", "12000", "--batch-size", "4", "--prior", "capped", "--output"]
     code = "from train import mnist_vae; from train.run import loop; loop.CHECKPOINT_SECONDS = 0; mnist_vae.main()"
+    # A shell's background job inherits an ignored SIGINT.
+    code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); " + code
 
     def saved_at():
         return [file.stat().st_mtime_ns for file in tmp_path.glob(".broken.checkpoints-*/run.npz")]
