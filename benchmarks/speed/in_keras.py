@@ -60,7 +60,7 @@ def tfp_network(workload: Workload, estimator: str, learned: bool) -> tuple[Any,
 
     def fixed(dtype: Any, shape: Any, name: str, trainable: bool, add_variable: Any) -> Any:
         mean = add_variable(name=f"{name}_loc", shape=shape, dtype=dtype, trainable=trainable)
-        return tfp.distributions.Independent(tfp.distributions.Normal(mean, 0.05), len(shape))
+        return tfp.distributions.Independent(tfp.distributions.Normal(mean, tf.fill(shape, 0.05)), len(shape))
 
     options = {} if learned else {"kernel_posterior_fn": fixed}
     layers = []

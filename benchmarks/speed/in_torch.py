@@ -71,7 +71,8 @@ def network(workload: Workload, library: str) -> tuple[Any, Any]:
         return x, kl
 
     forward(_inputs(workload, 2))
-    return forward, layers.to(memory_format=torch.channels_last)
+    # torchbnn cannot take its KL of weights in the faster layout.
+    return forward, layers if library == "torchbnn" else layers.to(memory_format=torch.channels_last)
 
 
 def torch_step(workload: Workload, library: str) -> Callable[[], Any]:
