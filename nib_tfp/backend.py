@@ -17,39 +17,62 @@ if ON_TENSORFLOW:
 _graphs: "weakref.WeakKeyDictionary[keras.Model, dict[Any, Any]]" = weakref.WeakKeyDictionary()
 
 
-def fused(function: Callable[..., Tensor], tensors: dict[str, Any], **settings: Any) -> Tensor:
+def kernel(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any) -> Any:
     """Returns `function(**tensors, **settings)`, as one XLA kernel even in a graph that XLA does not compile.
 
-    The gradient is a second kernel that computes the function again, so no noise is kept for the backward pass.
-    Gradients flow only to entries of `tensors`, which may be nested. `settings` must be hashable.
+    `tensors` may be nested, and `settings` must be hashable. Where a gradient is needed, use `fused`.
     """
-    if not ON_TENSORFLOW or tf.executing_eagerly():
+    if not _in_plain_graph():
+        return function(**tensors, **settings)
+    return _kernels(function, tuple(settings.items()))[0](tensors)
+
+
+def fused(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any) -> Any:
+    """Returns `kernel(...)` with a gradient: a second kernel that computes the function again, so nothing is kept."""
+    if not _in_plain_graph():
         return function(**tensors, **settings)
     forward, backward = _kernels(function, tuple(settings.items()))
 
     @tf.custom_gradient
-    def run(*flat: Tensor) -> tuple[Tensor, Callable[[Tensor], list[Tensor]]]:
+    def run(*flat: Tensor) -> tuple[Any, Callable[..., list[Tensor]]]:
         packed = tf.nest.pack_sequence_as(tensors, flat)
-        return forward(packed), lambda upstream: backward(packed, tf.convert_to_tensor(upstream))
+        return forward(packed), lambda *upstream: backward(packed, [*map(tf.convert_to_tensor, upstream)])
 
     return run(*[tf.convert_to_tensor(tensor) for tensor in tf.nest.flatten(tensors)])
 
 
+def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Any], *tensors: Tensor) -> Tensor:
+    """Returns `function(*tensors)`. TensorFlow's graphs differentiate it by `gradient(upstream, outputs, *tensors)`."""
+    if not ON_TENSORFLOW or tf.executing_eagerly():
+        return function(*tensors)
+
+    @tf.custom_gradient
+    def run(*flat: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+        outputs = function(*flat)
+        return outputs, lambda upstream: gradient(tf.convert_to_tensor(upstream), outputs, *flat)
+
+    return run(*tensors)
+
+
+def _in_plain_graph() -> bool:
+    return ON_TENSORFLOW and not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is None
+
+
 @functools.cache
-def _kernels(function: Callable[..., Tensor], settings: tuple[tuple[str, Any], ...]) -> list[Callable[..., Any]]:
-    def forward(tensors: dict[str, Any]) -> Tensor:
+def _kernels(function: Callable[..., Any], settings: tuple[tuple[str, Any], ...]) -> list[Callable[..., Any]]:
+    def forward(tensors: dict[str, Any]) -> Any:
         return function(**tensors, **dict(settings))
 
-    def backward(tensors: dict[str, Any], upstream: Tensor) -> list[Tensor]:
+    def backward(tensors: dict[str, Any], upstream: list[Tensor]) -> list[Tensor]:
         flat = tf.nest.flatten(tensors)
         floats = [tensor for tensor in flat if tensor.dtype.is_floating]
         with tf.GradientTape() as tape:
             tape.watch(floats)
-            outputs = forward(tensors)
+            outputs = tf.nest.flatten(forward(tensors))
         gradients = iter(tape.gradient(outputs, floats, upstream))
         return [next(gradients) if tensor.dtype.is_floating else None for tensor in flat]
 
-    return [tf.function(kernel, jit_compile=True, autograph=False) for kernel in (forward, backward)]
+    return [tf.function(each, jit_compile=True, autograph=False) for each in (forward, backward)]
 
 
 def traced_once(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:

@@ -60,7 +60,8 @@ def tfp_network(workload: Workload, estimator: str, learned: bool) -> tuple[Any,
 
     def fixed(dtype: Any, shape: Any, name: str, trainable: bool, add_variable: Any) -> Any:
         mean = add_variable(name=f"{name}_loc", shape=shape, dtype=dtype, trainable=trainable)
-        return tfp.distributions.Independent(tfp.distributions.Normal(mean, tf.fill(shape, 0.05)), len(shape))
+        scale = tf.fill(shape, 0.05) if estimator == "LocalReparameterization" else 0.05  # That one needs a matrix.
+        return tfp.distributions.Independent(tfp.distributions.Normal(mean, scale), len(shape))
 
     options = {} if learned else {"kernel_posterior_fn": fixed}
     layers = []

@@ -1,6 +1,7 @@
 """The Gaussian channel of one tensor, as pure functions of its state.
 
 A state maps "variable" and "scales" (prior, noise) to tensors, and where they apply "centre" and "log_scale".
+A state that holds only some rows of a table also has the whole table's "shrinkage".
 """
 
 from keras import ops
@@ -21,6 +22,8 @@ def shrinkage(state: State, cap: bool) -> Tensor:
     """Returns the factor that brings the deviation within the prior."""
     if not cap:
         return 1.0
+    if "shrinkage" in state:
+        return state["shrinkage"]
     power = ops.mean(ops.square(deviation(state)))
     limit = ops.stop_gradient(ops.square(state["scales"][0]))
     return ops.rsqrt(ops.maximum(power / limit, 1.0))

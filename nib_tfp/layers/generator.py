@@ -7,7 +7,7 @@ generators. Any part of a draw can also be computed alone, so an embedding pays 
 import functools
 import math
 import statistics
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -45,30 +45,27 @@ def quantile(uniform: Tensor) -> Tensor:
     log2_of_mantissa, ratio = _polynomials()
     bits = backend.float_bits((1 - uniform) * (1 + uniform))
     mantissa = ops.cast(ops.bitwise_and(bits, 0x7FFFFF), "float32") * 2.0**-23
-    log2 = ops.cast(ops.right_shift(bits, 23) - 127, "float32") + log2_of_mantissa(mantissa)
-    return uniform * ratio(ops.sqrt(_SOFTENING - log2))
+    shifted_log2 = ops.cast(ops.right_shift(bits, 23) - (127 - _MIDDLE), "float32") + _at(log2_of_mantissa, mantissa)
+    return uniform * _at(ratio, shifted_log2)
 
 
-_SOFTENING = 8.0  # The ratio is nearly linear in sqrt(_SOFTENING - log2(1 - u²)), so a low degree fits it.
+_MIDDLE = 11  # log2(1 - u²) lies between -22 and 0. Centred on 0, its powers stay accurate in float32.
 
 
 @functools.cache
-def _polynomials() -> list[Callable[[Tensor], Tensor]]:
+def _polynomials() -> list[list[float]]:
     nodes = (1 - np.cos(np.pi * (np.arange(200) + 0.5) / 200)) / 2
-    uniform = np.sqrt(1 - 2 ** (-22 * nodes))
+    uniform = np.sqrt(1 - 2 ** (-2 * _MIDDLE * nodes))
     ratio = np.array([statistics.NormalDist().inv_cdf((1 + u) / 2) / u for u in uniform])
-    return [_fit(nodes, np.log2(1 + nodes), 5), _fit(np.sqrt(_SOFTENING + 22 * nodes), ratio, 8)]
+    fit = np.polynomial.polynomial.polyfit
+    return [fit(nodes, np.log2(1 + nodes), 4).tolist(), fit(_MIDDLE * (1 - 2 * nodes), ratio, 9, w=1 / ratio).tolist()]
 
 
-def _fit(x: np.ndarray, y: np.ndarray, degree: int) -> Callable[[Tensor], Tensor]:
-    centre = float(x.mean())
-    coefficients = np.polyfit(x - centre, y, degree).tolist()
-
-    def polynomial(value: Tensor) -> Tensor:
-        shifted = value - centre
-        return functools.reduce(lambda total, coefficient: total * shifted + coefficient, coefficients)
-
-    return polynomial
+def _at(coefficients: list[Any], value: Tensor) -> Tensor:
+    """Evaluates a polynomial in pairs (Estrin's scheme), whose products a processor can work on side by side."""
+    pairs = [low + high * value for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
+    terms = pairs + coefficients[2 * len(pairs) :]
+    return terms[0] if len(terms) == 1 else _at(terms, value * value)
 
 
 def _mix(word: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from keras import ops
 
 from nib_tfp import backend, capacity
 from nib_tfp.backend import Tensor
-from nib_tfp.layers import generator
 from nib_tfp.layers.options import positive
+from nib_tfp.layers.perturbation import perturb
 from nib_tfp.layers.stochastic import Noise, Stochastic
 
 _MAX_LOG_VARIANCE = 8.0
@@ -126,8 +126,4 @@ def latent_kl_nats(mean: Tensor, log_variance: Tensor) -> Tensor:
 
 
 def _perturbed(mean: Tensor, scale: Tensor, noise: Noise | None) -> Tensor:
-    return mean if noise is None else backend.fused(_add_noise, {"mean": mean, "scale": scale, "key": noise.key})
-
-
-def _add_noise(mean: Tensor, scale: Tensor, key: Tensor) -> Tensor:
-    return mean + scale * ops.cast(generator.normal(key, mean), mean.dtype)
+    return mean if noise is None else perturb(mean, ops.broadcast_to(scale, ops.shape(mean)), noise.key)

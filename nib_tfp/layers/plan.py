@@ -113,7 +113,7 @@ def create_weights(
     for i, plan in enumerate(plans):
         owner, variable, _ = described[plan.index]
         scales = add(f"scales_{i}", (3,), [plan.prior_scale, plan.noise_scale, plan.origin])
-        weight = NoisyWeight(variable, owner.name, plan.share, options, options.capped, i, scales)
+        weight = NoisyWeight(variable, owner.name, plan.share, options, i, scales)
         weight.log_scale = log_scales[i]
         if plan.origin != FRESH:
             weight.centre = add(f"centre_{i}", variable.shape, lambda v=variable: v.value)

@@ -37,7 +37,6 @@ class NoisyWeight:
     #: The default signal-to-noise ratio, by which tensors share a total capacity.
     share: float
     options: Options
-    cap: bool
     stream: int
     #: The prior scale, the noise scale and the origin. They are a variable so that they travel with the weights.
     scales: keras.Variable
@@ -77,9 +76,11 @@ class NoisyWeight:
     def value(self, key: Tensor = None) -> Tensor:
         """Returns the tensor as the network uses it: the draw for `key`, or the mean."""
         if key is None:
-            value = channel.mean(self.state(), self.cap)
+            value = channel.mean(self.state(), self.options.capped)
         else:
-            value = backend.fused(channel.draw, {"state": self.state(), "key": key}, cap=self.cap, stream=self.stream)
+            value = backend.fused(
+                channel.draw, {"state": self.state(), "key": key}, cap=self.options.capped, stream=self.stream
+            )
         scale = self.output_scale.values() if self.output_scale else {}
         value = value * scale["gain"] if scale else value
         return value + scale["offset"] if "offset" in scale and self.variable.name == "bias" else value
@@ -91,7 +92,7 @@ class NoisyWeight:
 
         state = self.state()
         kind = tfd.Normal if self.options.learned else FixedScaleNormal
-        return kind(channel.mean(state, self.cap), channel.noise_scale(state))
+        return kind(channel.mean(state, self.options.capped), channel.noise_scale(state))
 
     @property
     def prior(self) -> Any:
@@ -106,7 +107,7 @@ class NoisyWeight:
     def power(self) -> float:
         """The mean squared distance of the means from the prior's centre."""
         centre = 0.0 if self.centre is None else _numpy(self.centre)
-        return float(np.mean((_numpy(channel.mean(self.state(), self.cap)) - centre) ** 2))
+        return float(np.mean((_numpy(channel.mean(self.state(), self.options.capped)) - centre) ** 2))
 
     def kl_nats(self, prior_variance: float | None = None) -> float:
         """Returns the KL from the noisy weights to the prior, or to one with the same centre and this variance."""
@@ -166,8 +167,10 @@ class Penalty:
         return self._per_example(ops.sum(ops.square(channel.deviation(state))) / (2 * ops.square(state["scales"][0])))
 
     def on_log_scales(self, values: Tensor) -> Tensor:
-        log_ratio = ops.convert_to_tensor(values) - ops.log(self.weight.scales.value[0])
-        return self._per_example(ops.sum(ops.exp(2 * log_ratio) / 2 - log_ratio - 0.5))
+        log_scale, prior_scale = ops.convert_to_tensor(values), self.weight.scales.value[0]
+        # The same exponential as in the layer's variance, so that XLA computes it once.
+        ratio = ops.exp(2 * log_scale) * (0.5 / ops.square(prior_scale))
+        return self._per_example(ops.sum(ratio - log_scale + (ops.log(prior_scale) - 0.5)))
 
     def total(self) -> float:
         log_scale = self.weight.log_scale
