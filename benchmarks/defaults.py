@@ -21,7 +21,7 @@ def _pair(
     import keras
 
     import nib_tfp
-    from nib_tfp.prediction import suits_xla
+    from nib_tfp.compiling import suits_xla
 
     keras.utils.set_random_seed(seed)
     models = [plain := build(), nib_tfp.bottleneck(plain)]

@@ -9,7 +9,7 @@ import numpy as np
 
 from nib_tfp import structure
 from nib_tfp.layers import Noisy, options
-from nib_tfp.layers.noisy import noisy_weights
+from nib_tfp.layers.noisy import noisy_weights, output_scales
 
 Bits = float | Mapping[str, float]
 
@@ -56,7 +56,7 @@ def set_capacity(model: keras.Model, bits: Bits | None = None, total_bits: float
 
 def stored_bits(layer: keras.Layer) -> int:
     """Returns the bits of the output gains and offsets in `layer`, which are stored without noise."""
-    return sum(scale.bits for scale in {weight.output_scale for weight in noisy_weights(layer)} if scale)
+    return sum(scale.bits for scale in output_scales(layer))
 
 
 def variables_by_name(model: keras.Layer, names: Collection[str]) -> dict[str, set[int]]:

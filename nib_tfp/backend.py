@@ -17,76 +17,6 @@ if ON_TENSORFLOW:
 _graphs: "weakref.WeakKeyDictionary[keras.Model, dict[Any, Any]]" = weakref.WeakKeyDictionary()
 
 
-def kernel(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any) -> Any:
-    """Returns `function(**tensors, **settings)`, as one XLA kernel even in a graph that XLA does not compile.
-
-    `tensors` may be nested, and `settings` must be hashable. Where a gradient is needed, use `fused`.
-    """
-    if not _in_plain_graph():
-        return function(**tensors, **settings)
-    return _kernels(function, tuple(settings.items()))[0](tensors)
-
-
-def fused(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any) -> Any:
-    """Returns `kernel(...)` with a gradient: a second kernel that computes the function again, so nothing is kept."""
-    if not _in_plain_graph():
-        return function(**tensors, **settings)
-    forward, backward = _kernels(function, tuple(settings.items()))
-
-    @tf.custom_gradient
-    def run(*flat: Tensor) -> tuple[Any, Callable[..., list[Tensor]]]:
-        packed = tf.nest.pack_sequence_as(tensors, flat)
-        return forward(packed), lambda *upstream: backward(packed, [*map(tf.convert_to_tensor, upstream)])
-
-    return run(*[tf.convert_to_tensor(tensor) for tensor in tf.nest.flatten(tensors)])
-
-
-def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Any], *tensors: Tensor) -> Tensor:
-    """Returns `function(*tensors)`. TensorFlow's graphs differentiate it by `gradient(upstream, outputs, *tensors)`."""
-    if not ON_TENSORFLOW or tf.executing_eagerly():
-        return function(*tensors)
-
-    @tf.custom_gradient
-    def run(*flat: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
-        outputs = function(*flat)
-        return outputs, lambda upstream: gradient(tf.convert_to_tensor(upstream), outputs, *flat)
-
-    return run(*tensors)
-
-
-def _in_plain_graph() -> bool:
-    return ON_TENSORFLOW and not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is None
-
-
-@functools.cache
-def _kernels(function: Callable[..., Any], settings: tuple[tuple[str, Any], ...]) -> list[Callable[..., Any]]:
-    def forward(tensors: dict[str, Any]) -> Any:
-        return function(**tensors, **dict(settings))
-
-    def backward(tensors: dict[str, Any], upstream: list[Tensor]) -> list[Tensor]:
-        flat = tf.nest.flatten(tensors)
-        floats = [tensor for tensor in flat if tensor.dtype.is_floating]
-        with tf.GradientTape() as tape:
-            tape.watch(floats)
-            outputs = tf.nest.flatten(forward(tensors))
-        gradients = iter(tape.gradient(outputs, floats, upstream))
-        return [next(gradients) if tensor.dtype.is_floating else None for tensor in flat]
-
-    return [tf.function(each, jit_compile=True, autograph=False) for each in (forward, backward)]
-
-
-def traced_once(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-    """Returns `function(*tensors)` from a graph that all shapes of these ranks share, which saves tracing it anew."""
-    if not ON_TENSORFLOW:
-        return function(*tensors)
-    return _shared_graph(function, tuple((len(tensor.shape), tensor.dtype) for tensor in tensors))(*tensors)
-
-
-@functools.cache
-def _shared_graph(function: Callable[..., Tensor], kinds: tuple[tuple[int, Any], ...]) -> Callable[..., Tensor]:
-    return tf.function(function, [tf.TensorSpec([None] * rank, dtype) for rank, dtype in kinds], autograph=False)
-
-
 def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
     """Returns `function` as a graph that reads variables afresh at each call."""
     if not ON_TENSORFLOW:
@@ -130,6 +60,14 @@ def float_bits(values: Tensor) -> Tensor:
 def has_gpu() -> bool:
     """Returns whether TensorFlow sees a GPU."""
     return ON_TENSORFLOW and bool(tf.config.list_logical_devices("GPU"))
+
+
+def is_constrained(model: keras.Model) -> bool:
+    """Returns whether TensorFlow runs `model` under a strategy or with op determinism, for which Keras avoids XLA."""
+    from tensorflow.python.framework.config import is_op_determinism_enabled
+
+    has_strategy = tf.distribute.has_strategy() or model.distribute_strategy is not tf.distribute.get_strategy()
+    return has_strategy or is_op_determinism_enabled()
 
 
 def is_dataset(data: Any) -> bool:

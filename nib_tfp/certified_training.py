@@ -13,11 +13,11 @@ from keras import ops
 from nib_tfp import batches, certificates, certification, copying, error_sampling, learned_state, structure, tasks
 from nib_tfp.backend import Tensor
 from nib_tfp.certification import Certificate
+from nib_tfp.compiling import suits_xla
 from nib_tfp.conversion import bottleneck
 from nib_tfp.layers import Noisy, channel, options, origin, plan
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.layers.weight import TRAINED
-from nib_tfp.prediction import suits_xla
 from nib_tfp.stripping import strip
 
 #: The noise around a learned prior, as a share of each tensor's size: too small to cost accuracy.

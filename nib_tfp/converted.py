@@ -10,10 +10,11 @@ import keras
 import numpy as np
 
 from nib_tfp import batches, output_scale, prediction, structure, tasks
+from nib_tfp.compiling import ChoosesXLA
 from nib_tfp.layers import Noisy, stochastic
 
 
-class _Converted:
+class _Converted(ChoosesXLA):
     observation_noise: list[Any] | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -29,21 +30,22 @@ class _Converted:
         del call["self"]
         x, y, validation = call.get("x"), call.get("y"), call.get("validation_data")
         weights = call.get("sample_weight")
-        if split := call.get("validation_split") if validation is None and not batches.is_stream(x) else None:
+        readable = batches.is_readable(x)
+        is_arrays = readable and not batches.is_stream(x)
+        if is_arrays and validation is None and (split := call.get("validation_split")):
             x, y = batches.sample(x, y, 2**62)
             boundary = int(batches.size(x) * (1 - split))
             (x, y), validation = (batches.rows((x, y), part) for part in (slice(boundary), slice(boundary, None)))
-        if isinstance(weights, np.ndarray) and weights.ndim == 1:  # Examples without weight may hold any target.
+        if is_arrays and isinstance(weights, np.ndarray) and weights.ndim == 1 and not weights.all():
             x, y = batches.sample(x, y, 2**62)
-            x, y = batches.rows((x, y), weights[: batches.size(x)] > 0) if not weights.all() else (x, y)
+            x, y = batches.rows((x, y), weights[: batches.size(x)] > 0)  # Examples without weight may hold any target.
         if isinstance(x, Iterator):
             # A generator can be read only once, so we look at a copy of its first batches and hand them back.
             first = list(itertools.islice(x, 16))
             call["x"], x = (batch for batch in itertools.chain(first, x)), iter(first)
-        readable = batches.is_readable(x)
         if readable and self.compiled and output_scale.is_untrained(self):
             output_scale.adapt(self, x, y)
-        history = super().fit(**call)  # type: ignore[misc]
+        history = super().fit(**call)
         is_stateful = any(getattr(layer, "stateful", False) for layer in structure.walk(self))
         if readable and not is_stateful and "values" in tasks.output_kinds(self):
             if validation is not None and not isinstance(validation, Iterator):

@@ -74,7 +74,7 @@ def copy_layer(layer: keras.Layer) -> keras.Layer:
 
 
 def _constructed_again(layer: keras.Layer) -> keras.Layer:
-    with keras.saving.custom_object_scope(custom_objects(layer)), warnings.catch_warnings():
+    with keras.saving.custom_object_scope(structure.custom_objects(layer)), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if isinstance(layer, keras.Model):
             # Only a file keeps tied layers tied and vocabularies whole. We wrote this one, so it is safe to run.
@@ -116,28 +116,12 @@ _RUN_STATE = (
 )
 
 
-def custom_objects(model: keras.Layer) -> dict[str, Any]:
-    """Returns the user's own classes and functions that `model` holds, by the names that Keras saves them under."""
-    found, seen, pending = {}, set(), [model]
-    while pending:
-        value = pending.pop()
-        if id(value) in seen or not (callable(value) or isinstance(value, keras.Optimizer)):
-            continue
-        seen.add(id(value))
-        named = value if hasattr(value, "__name__") else type(value)
-        if not (getattr(named, "__module__", None) or "").startswith(("keras.", "nib_tfp.")):
-            found[named.__name__] = named
-        if hasattr(value, "get_config") and not isinstance(value, type):
-            pending.extend(structure.attributes(value))
-    return found
-
-
 def copy_compilation(source: keras.Model, target: keras.Model) -> None:
     """Compiles `target` as `source` was, with a new optimizer and metrics, where Keras can construct them again."""
     if not source.compiled:
         return
     try:
-        with keras.saving.custom_object_scope(custom_objects(source)):
+        with keras.saving.custom_object_scope(structure.custom_objects(source)):
             config = keras.saving.deserialize_keras_object({**source.get_compile_config(), "loss": None})
         # A loss holds no state, and its configuration would lose a closure's values.
         target.compile(**{**config, "loss": source.loss})

@@ -7,7 +7,7 @@ import numpy as np
 from keras import ops
 
 from nib_tfp import batches, structure, tasks
-from nib_tfp.layers.noisy import Noisy, noisy_weights
+from nib_tfp.layers.noisy import Noisy, output_scales
 from nib_tfp.layers.scope import all_state
 from nib_tfp.layers.weight import OutputScale
 from nib_tfp.prediction import targets_by_output
@@ -31,7 +31,7 @@ def adapt(model: keras.Model, x: Any, y: Any = None) -> None:
     >>> round(float(model(np.zeros((1, 2)))[0, 0]))
     150
     """
-    heads = _scales(model)
+    heads = output_scales(model)
     if not heads:
         return
     if not model.compiled:
@@ -71,18 +71,14 @@ def adapt(model: keras.Model, x: Any, y: Any = None) -> None:
 
 def is_untrained(model: keras.Model) -> bool:
     """Returns whether no step has moved the output scales yet, so that `adapt` would undo nothing."""
-    return not any(ops.convert_to_numpy(scale.change).any() for scale in _scales(model))
-
-
-def _scales(model: keras.Layer) -> list[OutputScale]:
-    return list(dict.fromkeys(weight.output_scale for weight in noisy_weights(model) if weight.output_scale))
+    return not any(ops.convert_to_numpy(scale.change).any() for scale in output_scales(model))
 
 
 def _regression_targets(model: keras.Model, head: OutputScale, y: Any) -> np.ndarray | None:
     """Returns the targets of the output that `head` makes, with a column for each of its gains."""
     layers, targets = structure.output_layers(model), targets_by_output(model, y)
     for layer, kind, values in zip(layers, tasks.output_kinds(model), targets, strict=False):
-        is_own = len(targets) == 1 or (isinstance(layer, Noisy) and head in _scales(layer))
+        is_own = len(targets) == 1 or (isinstance(layer, Noisy) and head in output_scales(layer))
         is_squashed = tasks.activation_name(layer) in ("sigmoid", "softmax", "tanh")
         if is_own and not is_squashed and kind in ("values", None) and values is not None:
             columns = head.gain.shape[0]

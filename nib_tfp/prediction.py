@@ -14,6 +14,7 @@ from keras import ops
 
 from nib_tfp import backend, batches, structure, tasks
 from nib_tfp.backend import Tensor
+from nib_tfp.compiling import is_dense_network, suits_xla
 from nib_tfp.layers import options
 from nib_tfp.layers.stochastic import Stochastic, drawing
 from nib_tfp.reporting import report
@@ -73,13 +74,19 @@ class Prediction:
 
 
 def predict(
-    model: keras.Model, x: Any, draws: int = 32, seed: int | None = None, batch_size: int = 512, outputs: Any = None
+    model: keras.Model,
+    x: Any,
+    draws: int = 32,
+    seed: int | None = None,
+    batch_size: int | None = None,
+    outputs: Any = None,
 ) -> Any:
     """Returns a `Prediction` from `draws` draws of the weights; for several outputs, one for each.
 
     Each draw is one function for all of `x`, which is arrays or a batched data set. Dropout and batch normalization
     stay in inference mode. `outputs` says what the model returns where neither its loss nor its last activation
-    does: "logits", "probabilities", "binary_logits", "binary_probabilities" or "values".
+    does: "logits", "probabilities", "binary_logits", "binary_probabilities" or "values". `batch_size` changes only
+    time and memory. By default it is 512, or 4,096 for a dense network on flat inputs.
 
     >>> from nib_tfp.layers import NoisyDense
     >>> model = keras.Sequential([keras.Input((2,)), NoisyDense(3, activation="softmax")])
@@ -87,7 +94,8 @@ def predict(
     >>> prediction.mean.shape, prediction.mutual_information.shape
     ((5, 3), (5,))
     """
-    draws, batch_size = options.count("draws", draws), options.count("batch_size", batch_size)
+    draws = options.count("draws", draws)
+    batch_size = _default_batch_size(model) if batch_size is None else options.count("batch_size", batch_size)
     if not structure.find(model, Stochastic):
         raise ValueError(
             f"Model '{model.name}' has no noise to draw. Convert it with nib_tfp.bottleneck and train that."
@@ -162,11 +170,11 @@ def seed_word_for(seed: int | None) -> int:
     return random.getrandbits(31) if seed is None else options.count("seed", seed, least=0) % 2**31
 
 
-def suits_xla(model: keras.Layer) -> bool:
-    """Returns whether XLA can compile `model` and makes it faster, which on a CPU it does not for convolutions."""
-    layers = list(structure.walk(model))
-    has_convolution = any("Conv" in type(layer).__name__ or hasattr(layer, "stand_ins") for layer in layers)
-    return all(layer.supports_jit for layer in layers) and (backend.has_gpu() or not has_convolution)
+def _default_batch_size(model: keras.Model) -> int:
+    """Each batch draws the weights again, so a network whose examples take little memory gets large ones."""
+    shapes = [tensor.shape for tensor in getattr(model, "inputs", None) or ()]
+    is_flat = shapes and all(len(shape) == 2 and (shape[1] or np.inf) <= 4096 for shape in shapes)
+    return 4096 if is_flat and is_dense_network(model) else 512
 
 
 def _for_each(kinds: Any, outputs: list[Any]) -> list[str | None]:

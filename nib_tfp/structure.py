@@ -82,6 +82,22 @@ def output_layers(model: keras.Layer) -> list[keras.Layer]:
     return [output_layers(s.operation)[s.tensor_index] if is_graph(s.operation) else s.operation for s in sources]
 
 
+def custom_objects(model: keras.Layer) -> dict[str, Any]:
+    """Returns the user's own classes and functions that `model` holds, by the names that Keras saves them under."""
+    found, seen, pending = {}, set(), [model]
+    while pending:
+        value = pending.pop()
+        if id(value) in seen or not (callable(value) or isinstance(value, keras.Optimizer)):
+            continue
+        seen.add(id(value))
+        named = value if hasattr(value, "__name__") else type(value)
+        if not (getattr(named, "__module__", None) or "").startswith(("keras.", "nib_tfp.")):
+            found[named.__name__] = named
+        if hasattr(value, "get_config") and not isinstance(value, type):
+            pending.extend(attributes(value))
+    return found
+
+
 def deserialize_built(config: dict[str, Any]) -> keras.Layer:
     """Returns a layer from its serialized form with its weights in place, which Keras would otherwise put off."""
     layer = keras.saving.deserialize_keras_object(config)

@@ -10,15 +10,16 @@ from keras import ops
 
 from nib_tfp import backend, batches, structure
 from nib_tfp.backend import Tensor
+from nib_tfp.compiling import ChoosesXLA, suits_xla
 from nib_tfp.layers import ActivationBottleneck, GaussianLatent, Noisy, generator, options
 from nib_tfp.layers.exactness import exact_per_example
 from nib_tfp.layers.latent import latent_kl_nats, split_latent
 from nib_tfp.layers.stochastic import drawing, layer_key
-from nib_tfp.prediction import seed_word_for, suits_xla
+from nib_tfp.prediction import seed_word_for
 
 
 @keras.saving.register_keras_serializable("nib_tfp")
-class VAE(keras.Model):
+class VAE(ChoosesXLA, keras.Model):
     """A VAE on images in [0, 1]. Compile it with an optimizer and no loss; its loss is in nats per example.
 
     Args:

@@ -12,12 +12,13 @@ from keras import ops
 
 from nib_tfp import backend, batches, structure
 from nib_tfp.backend import Tensor
+from nib_tfp.compiling import suits_xla
 from nib_tfp.free_energy import likelihood
 from nib_tfp.layers import options
 from nib_tfp.layers.exactness import exact_per_example
 from nib_tfp.layers.noisy import Noisy, noisy_weights
 from nib_tfp.layers.stochastic import drawing
-from nib_tfp.prediction import seed_word_for, suits_xla
+from nib_tfp.prediction import seed_word_for
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,13 +9,13 @@ from keras import ops
 
 from nib_tfp import batches
 from nib_tfp.backend import Tensor
+from nib_tfp.compiling import suits_xla
 from nib_tfp.free_energy import chain, descent, likelihood, posterior
 from nib_tfp.free_energy.estimation import FreeEnergy, Meter
 from nib_tfp.free_energy.posterior import Block
 from nib_tfp.free_energy.problem import Problem
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.stochastic import drawing
-from nib_tfp.prediction import suits_xla
 
 _MEAN_RATE, _NOISE_RATE = 0.05, 0.03  # Adam's step for a mean, in units of 1 / sqrt(fan-in), and for a log scale.
 _SAMPLE_SIZE = 2**23  # The numbers that `activations` reads from the data.

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from nib_tfp import backend
+from nib_tfp import kernels
 from nib_tfp.backend import Tensor
 from nib_tfp.layers import channel
 from nib_tfp.layers.perturbation import perturb
@@ -25,8 +25,8 @@ def call(layer: keras.Layer, weights: Sequence[NoisyWeight], inputs: Tensor, key
     windows = () if type(layer) is keras.layers.Dense else _windows(layer, inputs.shape[1:-1])
     linear = layer.convolution_op if windows else ops.matmul
     # The mean weights alone are not worth the time that a kernel takes to compile.
-    run: Callable[..., Any] = _directly if key is None else backend.fused
-    tensors = {"states": states, "scale": kernel.output_scale.values() if kernel.output_scale else {}}
+    run: Callable[..., Any] = _directly if key is None else kernels.fused
+    tensors: dict[str, Any] = {"states": states, "scale": kernel.output_scale.values() if kernel.output_scale else {}}
     if key is not None and kernel.log_scale is None:
         tensors |= {"key": key, "source": {"inputs": inputs}}
     elif key is not None:
@@ -55,7 +55,7 @@ def _means(states: list[channel.State], cap: bool) -> list[Tensor]:
 
 
 def _cap_and_finish(signal: Tensor, states: list[channel.State], cap: bool, **rest: Any) -> Tensor:
-    """For a dense kernel around 0 the cap is one factor, which is cheaper to apply to the outputs than to the kernel."""
+    """The cap of a dense kernel around 0 is one factor, which costs less on the outputs than on the kernel."""
     mean = ops.cast(signal, states[0]["variable"].dtype) * channel.shrinkage(states[0], cap)
     return _finish(sum(_means(states[1:], cap), mean), states, windows=(), **rest)
 
@@ -75,7 +75,7 @@ def _finish(
     else:
         # Apart from the means, so that no gradient is asked of `_spread` unless the inputs or a learned scale need one.
         noise_scales = [channel.noise_scale(state) for state in states]
-        spread = backend.fused(_spread, {"noise_scales": noise_scales, "key": key, **source}, windows=windows)
+        spread = kernels.fused(_spread, {"noise_scales": noise_scales, "key": key, **source}, windows=windows)
         # A convolution's positions get independent samples. Sharing one, as a real draw nearly does, is faster but
         # makes the gradients so noisy that the network learns much worse features.
         outputs = perturb(mean, spread, key, relu)

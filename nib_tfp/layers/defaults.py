@@ -80,8 +80,8 @@ class Network:
 
     def gain_ceiling(self, layers: list[keras.Layer]) -> float:
         """Returns the factor by which training may raise the output gain of a network of these layers."""
-        kernels = [layer.weights[0] for layer in layers if type(layer) in AFFINE and layer.trainable]
-        norms = [self.prior_scale(k, math.prod(k.shape[:-1])) * math.sqrt(math.prod(k.shape)) for k in kernels]
+        kernels = [(layer, layer.weights[0]) for layer in layers if type(layer) in AFFINE and layer.trainable]
+        norms = [self.prior_scale(k, fan_in(layer, k, [k])) * math.sqrt(math.prod(k.shape)) for layer, k in kernels]
         return max(1.0, ENOUGH_AMPLIFICATION / math.prod(norms))
 
     def signal_to_noise(self, owner: keras.Layer, fan_in: int, trained: bool) -> float:

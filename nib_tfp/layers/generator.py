@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from nib_tfp import backend
+from nib_tfp import backend, kernels
 from nib_tfp.backend import Tensor
 
 
@@ -27,7 +27,7 @@ def normal(key: Tensor, like: Tensor, stream: int = 0) -> Tensor:
 def normal_rows(key: Tensor, row_starts: Tensor, columns: Tensor, stream: int = 0) -> Tensor:
     """Returns the rows of `normal(key, ...)` that start at these flat int32 positions, of shape (..., 1)."""
     offsets, stream = ops.arange(columns, dtype="int32"), ops.convert_to_tensor(stream, "int32")
-    samples = backend.traced_once(_samples, ops.convert_to_tensor(key), stream, row_starts, offsets)
+    samples = kernels.traced_once(_samples, ops.convert_to_tensor(key), stream, row_starts, offsets)
     return ops.reshape(samples, (*ops.shape(row_starts)[:-1], columns))
 
 

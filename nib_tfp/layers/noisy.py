@@ -11,7 +11,7 @@ from nib_tfp import structure
 from nib_tfp.layers import defaults, plan, scope, shortcuts
 from nib_tfp.layers.options import OPTION_NAMES, Options
 from nib_tfp.layers.stochastic import Stochastic
-from nib_tfp.layers.weight import NoisyWeight
+from nib_tfp.layers.weight import NoisyWeight, OutputScale
 
 
 @keras.saving.register_keras_serializable("nib_tfp")
@@ -137,6 +137,11 @@ class Noisy(Stochastic):
 def noisy_weights(model: keras.Layer) -> list[NoisyWeight]:
     """Returns every noisy tensor of `model`, in the order of its layers."""
     return [weight for layer in structure.find(model, Noisy) for weight in layer.noisy_weights]
+
+
+def output_scales(model: keras.Layer) -> list[OutputScale]:
+    """Returns every stored gain and offset of `model` once."""
+    return list(dict.fromkeys(weight.output_scale for weight in noisy_weights(model) if weight.output_scale))
 
 
 def _symbolic(value: Any) -> Any:

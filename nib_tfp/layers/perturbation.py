@@ -2,7 +2,7 @@
 
 from keras import ops
 
-from nib_tfp import backend
+from nib_tfp import backend, kernels
 from nib_tfp.backend import Tensor
 from nib_tfp.layers import generator
 
@@ -11,14 +11,14 @@ def perturb(mean: Tensor, spread: Tensor, key: Tensor, relu: bool = False) -> Te
     """Returns `mean` plus noise, then rectified if `relu`. `spread` has the shape of `mean`, or 1 as its last size."""
 
     def forward(mean: Tensor, spread: Tensor) -> Tensor:
-        return backend.kernel(_noisy, {"mean": mean, "spread": spread, "key": key}, relu=relu)
+        return kernels.kernel(_noisy, {"mean": mean, "spread": spread, "key": key}, relu=relu)
 
     def gradient(upstream: Tensor, outputs: Tensor, mean: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
         passed = backend.tf.raw_ops.ReluGrad(gradients=upstream, features=outputs) if relu else upstream
         # A kernel of its own, so that a first layer, whose inputs need no gradient, never runs it.
-        return passed, backend.kernel(_to_spread, {"passed": passed, "noisy": outputs, "mean": mean, "spread": spread})
+        return passed, kernels.kernel(_to_spread, {"passed": passed, "noisy": outputs, "mean": mean, "spread": spread})
 
-    return backend.with_gradient(forward, gradient, mean, spread)
+    return kernels.with_gradient(forward, gradient, mean, spread)
 
 
 def _noisy(mean: Tensor, spread: Tensor, key: Tensor, relu: bool) -> Tensor:

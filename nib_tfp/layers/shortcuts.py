@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import keras
 from keras import ops
 
-from nib_tfp import backend
+from nib_tfp import kernels
 from nib_tfp.backend import Tensor
 from nib_tfp.layers import affine, channel
 from nib_tfp.layers.stochastic import Noise
@@ -49,9 +49,9 @@ def _look_up(layer: keras.Layer, table: NoisyWeight, ids: Tensor, noise: Noise |
     state["scales"] = ops.convert_to_tensor(table.scales)
     if cap := table.options.capped:
         # No gradient goes through the cap's factor, or every step would touch all rows.
-        state["shrinkage"] = ops.stop_gradient(backend.fused(channel.shrinkage, {"state": table.state()}, cap=True))
+        state["shrinkage"] = ops.stop_gradient(kernels.fused(channel.shrinkage, {"state": table.state()}, cap=True))
     if noise is None:
         rows = channel.mean(state, cap)
     else:
-        rows = backend.fused(channel.draw, {"state": state, "key": noise.key, "rows": ids}, cap=cap, stream=0)
+        rows = kernels.fused(channel.draw, {"state": state, "key": noise.key, "rows": ids}, cap=cap, stream=0)
     return ops.cast(rows, layer.compute_dtype)

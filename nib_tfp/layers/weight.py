@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp import backend, capacity
+from nib_tfp import backend, capacity, kernels
 from nib_tfp.backend import Tensor
 from nib_tfp.layers import channel
 from nib_tfp.layers.options import Options
@@ -78,7 +78,7 @@ class NoisyWeight:
         if key is None:
             value = channel.mean(self.state(), self.options.capped)
         else:
-            value = backend.fused(
+            value = kernels.fused(
                 channel.draw, {"state": self.state(), "key": key}, cap=self.options.capped, stream=self.stream
             )
         scale = self.output_scale.values() if self.output_scale else {}

@@ -1,3 +1,5 @@
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -51,7 +53,7 @@ class Forgetful(stock.Dense):
         return {"units": self.units, "name": self.name}
 
 
-def chain(shape, *layers, dtype="float32"):
+def with_head(shape, *layers, dtype="float32"):
     return keras.Sequential([keras.Input(shape, dtype=dtype), *layers, stock.Flatten(), stock.Dense(1)])
 
 
@@ -70,18 +72,18 @@ def tied():
 
 def convolutions():
     two = [stock.Conv2D(2, 2), stock.DepthwiseConv2D(2), stock.SeparableConv2D(4, 2), stock.Conv2DTranspose(4, 2)]
-    return chain((6, 6, 1), *two, stock.Conv2D(2, 1, groups=2), stock.PReLU(), stock.GroupNormalization(1))
+    return with_head((6, 6, 1), *two, stock.Conv2D(2, 1, groups=2), stock.PReLU(), stock.GroupNormalization(1))
 
 
 MODELS = {
-    "nested": (lambda: chain((4,), dense_net(), stock.Lambda(lambda x: ops.tanh(x)), Scale()), (4,)),
+    "nested": (lambda: with_head((4,), dense_net(), stock.Lambda(lambda x: ops.tanh(x)), Scale()), (4,)),
     "convolutions": (convolutions, (6, 6, 1)),
-    "recurrent": (lambda: chain((5, 4), stock.Bidirectional(stock.LSTM(3)), stock.BatchNormalization()), (5, 4)),
+    "recurrent": (lambda: with_head((5, 4), stock.Bidirectional(stock.LSTM(3)), stock.BatchNormalization()), (5, 4)),
     "attention": (attention, (5, 4)),
     "tied": (tied, (5, 4)),
     "subclassed": (Plain, (4,)),
     "without_config": (lambda: WithoutConfig(lambda x: 2 * x), (4,)),
-    "forgetful": (lambda: chain((4,), Forgetful(3, factor=5.0)), (4,)),
+    "forgetful": (lambda: with_head((4,), Forgetful(3, factor=5.0)), (4,)),
 }
 
 
@@ -119,7 +121,9 @@ def test_a_converted_model_saves(name, tmp_path):
     np.testing.assert_allclose(
         nib_tfp.predict(loaded, x, 2, seed=0).mean, nib_tfp.predict(noisy, x, 2, seed=0).mean, atol=1e-5
     )
-    assert nib_tfp.report(loaded).realized_bits == nib_tfp.report(noisy).realized_bits
+    # A subclassed model names its layers anew each time that it is constructed.
+    reports = [re.sub(r"_\d+", "", repr(nib_tfp.report(each).__dict__)) for each in (loaded, noisy)]
+    assert reports[0] == reports[1]
 
 
 def test_without_noise_training_is_that_of_the_plain_model():
@@ -162,7 +166,7 @@ def test_a_trained_backbone_keeps_its_weights_under_a_fresh_head():
 
 
 def test_loaded_embeddings_count_as_trained():
-    model = chain((3,), stock.Embedding(100, 8), dtype="int32")
+    model = with_head((3,), stock.Embedding(100, 8), dtype="int32")
     model.layers[0].set_weights([normal(100, 8)])
     np.testing.assert_array_equal(nib_tfp.strip(nib_tfp.bottleneck(model)).get_weights()[0], normal(100, 8))
 
@@ -198,9 +202,9 @@ def test_targets_near_150(make):
     y = 150 + 20 * x[:, 0] + 3 * normal(600, seed=1)
     model(x)
     noisy = nib_tfp.bottleneck(model)
-    noisy.compile(keras.optimizers.Adam(0.003), "mse")
+    noisy.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.02, 390)), "mse")
     noisy.fit(x[:400], y[:400], epochs=30, verbose=0)
-    assert noisy.evaluate(x[400:], y[400:], verbose=0) ** 0.5 < 5.5  # The noise is 3, and a constant errs by 20.
+    assert noisy.evaluate(x[400:], y[400:], verbose=0) ** 0.5 < 4.5  # The noise is 3, and a constant errs by 20.
     assert nib_tfp.report(noisy).stored_bits == 64
 
 

@@ -33,10 +33,11 @@ def test_per_example_noise_has_the_moments_of_noisy_weights(make, shape, options
 @pytest.mark.tensorflow
 @pytest.mark.parametrize(("make", "shape"), AFFINE[:3])
 @pytest.mark.parametrize("options", [{"prior_scale": 0.05}, {"scale": "learned", "train_size": 9}])
-def test_fused_gradients_equal_plain_ones_also_at_zero_inputs(make, shape, options):
+@pytest.mark.parametrize(("activation", "xla"), [("relu", False), (None, True)])
+def test_graph_gradients_equal_eager_ones_also_at_zero_inputs(make, shape, options, activation, xla):
     import tensorflow as tf
 
-    layer, x = Noisy(make(activation="relu"), noise_scale=0.3, **options), normal(4, *shape)
+    layer, x = Noisy(make(activation=activation), noise_scale=0.3, **options), normal(4, *shape)
     x[0] = 0
     layer(x := tf.constant(x))
 
@@ -46,9 +47,29 @@ def test_fused_gradients_equal_plain_ones_also_at_zero_inputs(make, shape, optio
             loss = tf.reduce_sum(tf.sin(layer(x)))
         return tape.gradient(loss, [x, *layer.trainable_weights])
 
-    for fused, plain in zip(tf.function(gradients)(), gradients(), strict=True):
-        assert np.isfinite(plain).all() and np.any(plain)
-        np.testing.assert_allclose(fused, plain, atol=1e-4)
+    for ours, automatic in zip(tf.function(gradients, jit_compile=xla)(), gradients(), strict=True):
+        assert np.isfinite(automatic).all() and np.any(automatic)
+        np.testing.assert_allclose(ours, automatic, atol=1e-4)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(("make", "shape", "xla"), [(*AFFINE[0], False), (*AFFINE[0], True), (*AFFINE[2], False)])
+def test_a_penalty_on_the_gradient_has_the_right_gradient(make, shape, xla):
+    import tensorflow as tf
+
+    layer, x = Noisy(make(activation="relu"), noise_scale=0.3, prior_scale=0.2), tf.constant(normal(4, *shape))
+    layer(x)
+
+    def gradients():
+        with tf.GradientTape() as outer:
+            with tf.GradientTape() as inner, drawing([layer], tf.constant([1, 2]), [layer]):
+                inner.watch(x)
+                loss = tf.reduce_sum(tf.sin(layer(x)))
+            penalty = tf.reduce_sum(inner.gradient(loss, x) ** 2)
+        return outer.gradient(penalty, layer.trainable_weights)
+
+    for ours, automatic in zip(tf.function(gradients, jit_compile=xla)(), gradients(), strict=True):
+        np.testing.assert_allclose(ours, automatic, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import tqdm
 
 import nib_tfp
 from nib_tfp import backend
-from nib_tfp.prediction import suits_xla
+from nib_tfp.compiling import suits_xla
 from train.run import checkpoints
 
 CHECKPOINT_SECONDS = 2.0

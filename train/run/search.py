@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 import nib_tfp
 from nib_tfp.tuning import CapacityHyperModel
 from train.jobs.job import Job
-from train.run import output
+from train.run import checkpoints, output
 from train.run.results import digest
 
 
@@ -46,11 +46,13 @@ class JobHyperModel(CapacityHyperModel):
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         fresh = self.job_at(hp).build()
+        if self.trial_model is None:
+            self.trial_model = fresh
+            return fresh
         # TensorFlow never frees a compiled step, so all trials run in the first one's. They differ only in variables.
-        model = self.trial_model = self.trial_model or fresh
-        for target, source in zip(*([*m.variables, *m.optimizer.variables] for m in (model, fresh)), strict=True):
+        for target, source in zip(checkpoints.state(self.trial_model), checkpoints.state(fresh), strict=True):
             target.assign(source.numpy())
-        return model
+        return self.trial_model
 
     def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any) -> float:
         job = self.job_at(hp)

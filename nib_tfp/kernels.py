@@ -1,0 +1,93 @@
+"""Running small functions as XLA kernels inside TensorFlow's graphs. Anywhere else they run as they are."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from nib_tfp.backend import ON_TENSORFLOW, Tensor
+
+if ON_TENSORFLOW:
+    import tensorflow as tf
+    from tensorflow.compiler.tf2xla.python import xla
+
+
+def kernel(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any) -> Any:
+    """Returns `function(**tensors, **settings)`, as one XLA kernel even in a graph that XLA does not compile.
+
+    `tensors` may be nested, and `settings` must be hashable. Where a gradient is needed, use `fused`.
+    """
+    if not _in_graph() or _in_xla():
+        return _apart(function(**tensors, **settings))
+    return _kernels(function, tuple(settings.items()))[0](tensors)
+
+
+def fused(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any) -> Any:
+    """Returns `kernel(...)` with a gradient: a second kernel that computes the function again, so nothing is kept."""
+    if not _in_graph() or _in_xla():
+        return _apart(function(**tensors, **settings))
+    forward, backward = _kernels(function, tuple(settings.items()))
+
+    @tf.custom_gradient
+    def run(*flat: Tensor) -> tuple[Any, Callable[..., list[Tensor]]]:
+        packed = tf.nest.pack_sequence_as(tensors, flat)
+        return forward(packed), lambda *upstream: backward(packed, [*map(tf.convert_to_tensor, upstream)])
+
+    return run(*[tf.convert_to_tensor(tensor) for tensor in tf.nest.flatten(tensors)])
+
+
+def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Any], *tensors: Tensor) -> Tensor:
+    """Returns `function(*tensors)`. TensorFlow's graphs differentiate it by `gradient(upstream, outputs, *tensors)`."""
+    if not _in_graph():
+        return function(*tensors)
+
+    @tf.custom_gradient
+    def run(*flat: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+        outputs = function(*flat)
+        return outputs, lambda upstream: gradient(tf.convert_to_tensor(upstream), outputs, *flat)
+
+    return run(*tensors)
+
+
+def _in_graph() -> bool:
+    return ON_TENSORFLOW and not tf.executing_eagerly()
+
+
+def _in_xla() -> bool:
+    return _in_graph() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def _apart(outputs: Any) -> Any:
+    """Keeps XLA from merging `outputs` into the products that use them, where it would draw the noise many times."""
+    if not _in_xla():
+        return outputs
+    barrier = functools.partial(with_gradient, lambda x: xla.optimization_barrier(x)[0], lambda upstream, *_: upstream)
+    return tf.nest.map_structure(barrier, outputs)
+
+
+@functools.cache
+def _kernels(function: Callable[..., Any], settings: tuple[tuple[str, Any], ...]) -> list[Callable[..., Any]]:
+    def forward(tensors: dict[str, Any]) -> Any:
+        return function(**tensors, **dict(settings))
+
+    def backward(tensors: dict[str, Any], upstream: list[Tensor]) -> list[Tensor]:
+        flat = tf.nest.flatten(tensors)
+        floats = [tensor for tensor in flat if tensor.dtype.is_floating]
+        with tf.GradientTape() as tape:
+            tape.watch(floats)
+            outputs = tf.nest.flatten(forward(tensors))
+        gradients = iter(tape.gradient(outputs, floats, upstream))
+        return [next(gradients) if tensor.dtype.is_floating else None for tensor in flat]
+
+    return [tf.function(each, jit_compile=True, autograph=False) for each in (forward, backward)]
+
+
+def traced_once(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """Returns `function(*tensors)` from a graph that all shapes of these ranks share, which saves tracing it anew."""
+    if not ON_TENSORFLOW:
+        return function(*tensors)
+    return _shared_graph(function, tuple((len(tensor.shape), tensor.dtype) for tensor in tensors))(*tensors)
+
+
+@functools.cache
+def _shared_graph(function: Callable[..., Tensor], kinds: tuple[tuple[int, Any], ...]) -> Callable[..., Tensor]:
+    return tf.function(function, [tf.TensorSpec([None] * rank, dtype) for rank, dtype in kinds], autograph=False)
