@@ -41,11 +41,11 @@ def steps(workload: Workload) -> dict[str, Contender]:
     if workload.for_peers:
         shared = {"workload": workload, "xla": not has_convolutions}
         found["nib_tfp, learned scale"] = ("in_keras", "keras_step", {**shared, "noise": "learned"})
-        found["TFP, learned scale"] = (
-            "in_keras",
-            "tfp_step",
-            {**shared, "estimator": "Reparameterization", "learned": True},
-        )
+        per_example = "Flipout" if has_convolutions else "LocalReparameterization"
+        for estimator in ("Reparameterization", per_example):
+            for xla in (False,) if has_convolutions else (False, True):
+                settings = {"workload": workload, "xla": xla, "estimator": estimator, "learned": True}
+                found[f"TFP {estimator}, learned scale{', XLA' * xla}"] = ("in_keras", "tfp_step", settings)
         for name, library in _TORCH.items():
             if _installed(library):
                 found[name] = ("in_torch", "torch_step", {"workload": workload, "library": library})
@@ -70,10 +70,20 @@ def prediction(examples: int) -> dict[str, Contender]:
 
 def fits(workload: Workload) -> dict[str, Contender]:
     return {
-        f"{name}{suffix}": ("interfaces", "fit", {"workload": workload, "noise": noise, "steps": 200, **settings})
-        for suffix, settings in (("", {}), (", XLA", {"jit_compile": True}))
+        f"{name}{suffix}": ("interfaces", "fit", {"workload": workload, "noise": noise, "steps": 100, **settings})
+        for suffix, settings in (("", {}), (", XLA", {"jit_compile": True}), (", no XLA", {"jit_compile": False}))
         for name, noise in (("Keras, no noise", "plain"), ("nib_tfp", "ours"))
     }
+
+
+def memory() -> dict[str, Contender]:
+    """Each network at its faster setting, to be run in new processes."""
+    found: dict[str, Contender] = {}
+    for name in ("vae", "convnet", "wide_mlp", "recurrent", "attention", "embedding"):
+        for noise in ("plain", "ours"):
+            settings = {"workload": WORKLOADS[name], "noise": noise, "xla": name != "convnet"}
+            found[f"{name}, {noise}"] = ("in_keras", "keras_step", settings)
+    return found
 
 
 def _interfaces(function: str, **variants: dict[str, Any]) -> dict[str, Contender]:
@@ -87,6 +97,7 @@ RACES = {
     "predict_64": lambda: prediction(64),
     "predict_2048": lambda: prediction(2048),
     "exported": lambda: _interfaces("served", plain={"noise": "plain"}, nib_tfp={"noise": "ours"}),
+    "memory": memory,
     "calls": lambda: _interfaces("library_call", **{name: {"name": name} for name in ("bottleneck", "export", "load")}),
     "tenfold": lambda: _interfaces(
         "scaled_prediction", base={}, examples={"examples": 5120}, draws={"draws": 160}, parameters={"width": 1280}
@@ -99,7 +110,7 @@ def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     path = options.results / "speed.json"
     for name in options.only:
-        results = race(RACES[name]())
+        results = race(RACES[name](), whole_processes=name == "memory")
         path.write_text(
             json.dumps({**(json.loads(path.read_text()) if path.exists() else {}), name: results}, indent=1)
         )

@@ -36,7 +36,6 @@ def library_call(workload: Workload, name: str) -> Callable[[], Any]:
         "bottleneck": lambda: nib_tfp.bottleneck(plain),
         "export": lambda: nib_tfp.export(noisy, folder.name, overwrite=True),
         "load": lambda: nib_tfp.load(folder.name),
-        "report": lambda: (folder, nib_tfp.report(noisy)),
     }[name]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 #: A module of this package, a function in it that returns the call to time, and that function's arguments.
 Contender = tuple[str, str, dict[str, Any]]
-_ROUNDS, _TURN_SECONDS = 5, 0.12
+_ROUNDS, _TURN_SECONDS = 12, 0.1
 _AT_ONCE = [
     "tensorflow",
     "keras",
@@ -22,14 +22,18 @@ _AT_ONCE = [
 ]
 
 
-def race(contenders: dict[str, Contender]) -> dict[str, dict[str, float]]:
-    """Returns each contender's median and quartiles in ms, its first call in seconds, and its peak memory in MB."""
-    context = multiprocessing.get_context("forkserver")
+def race(contenders: dict[str, Contender], whole_processes: bool = False) -> dict[str, dict[str, float]]:
+    """Returns each contender's median and quartiles in ms, its first call in seconds, and its peak memory in MB.
+
+    The memory is that beyond the imports, which the contenders share. With `whole_processes`, each imports only what
+    it needs, and all of its memory counts.
+    """
+    context: Any = multiprocessing.get_context("spawn" if whole_processes else "forkserver")
     context.set_forkserver_preload(_AT_ONCE)
     pipes, results = {}, {}
     for name, contender in contenders.items():
         pipes[name], theirs = context.Pipe()
-        context.Process(target=_serve, args=(theirs, contender), daemon=True).start()
+        context.Process(target=_serve, args=(theirs, contender, whole_processes), daemon=True).start()
         theirs.close()
         results[name] = {"first_call_s": pipes[name].recv()}
     times: dict[str, list[float]] = {name: [] for name in contenders}
@@ -44,9 +48,9 @@ def race(contenders: dict[str, Contender]) -> dict[str, dict[str, float]]:
     return results
 
 
-def _serve(pipe: Any, contender: Contender) -> None:
+def _serve(pipe: Any, contender: Contender, whole_process: bool) -> None:
     module, function, arguments = contender
-    idle = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    idle = 0 if whole_process else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     call = getattr(importlib.import_module(f"benchmarks.speed.{module}"), function)(**arguments)
 
     def timed() -> float:
