@@ -17,14 +17,14 @@ def kernel(function: Callable[..., Any], tensors: dict[str, Any], **settings: An
     `tensors` may be nested, and `settings` must be hashable. Where a gradient is needed, use `fused`.
     """
     if not _in_graph() or _in_xla():
-        return _apart(function(**tensors, **settings))
+        return apart(function(**tensors, **settings))
     return _kernels(function, tuple(settings.items()))[0](tensors)
 
 
 def fused(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any) -> Any:
     """Returns `kernel(...)` with a gradient: a second kernel that computes the function again, so nothing is kept."""
     if not _in_graph() or _in_xla():
-        return _apart(function(**tensors, **settings))
+        return apart(function(**tensors, **settings))
     forward, backward = _kernels(function, tuple(settings.items()))
 
     @tf.custom_gradient
@@ -56,8 +56,8 @@ def _in_xla() -> bool:
     return _in_graph() and tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def _apart(outputs: Any) -> Any:
-    """Keeps XLA from merging `outputs` into the products that use them, where it would draw the noise many times."""
+def apart(outputs: Any) -> Any:
+    """Makes XLA compute `outputs` whole. Merged into the products that use them, noise would be drawn many times."""
     if not _in_xla():
         return outputs
     barrier = functools.partial(with_gradient, lambda x: xla.optimization_barrier(x)[0], lambda upstream, *_: upstream)

@@ -1,13 +1,12 @@
 """Gaussian noise as a pure function of a key and a position.
 
-XLA fuses this into the loop that uses the noise, which makes it over ten times faster on a CPU than the library
+XLA compiles this to vector instructions, which makes it over ten times faster on a CPU than the library
 generators. Any part of a draw can also be computed alone, so an embedding pays only for the rows in use.
 """
 
 import functools
 import math
 import statistics
-from typing import Any
 
 import numpy as np
 from keras import ops
@@ -37,7 +36,9 @@ def _samples(key: Tensor, stream: Tensor, row_starts: Tensor, offsets: Tensor) -
     # The key enters before the two ranges meet, or XLA would store every position as a constant.
     word = _mix(ops.bitwise_xor(_mix((row_starts + start) + offsets), salt))
     # The centres of 2^23 equal cells of (-1, 1): exact in float32, symmetric, and never at an end.
-    return quantile((ops.cast(ops.right_shift(word, 9), "float32") + 0.5) * 2.0**-22)
+    uniform = (ops.cast(ops.right_shift(word, 9), "float32") + 0.5) * 2.0**-22
+    # Each sample is one long chain of operations, and a processor overlaps two short loops better than one long one.
+    return quantile(kernels.apart(uniform))
 
 
 def quantile(uniform: Tensor) -> Tensor:
@@ -57,15 +58,12 @@ def _polynomials() -> list[list[float]]:
     nodes = (1 - np.cos(np.pi * (np.arange(200) + 0.5) / 200)) / 2
     uniform = np.sqrt(1 - 2 ** (-2 * _MIDDLE * nodes))
     ratio = np.array([statistics.NormalDist().inv_cdf((1 + u) / 2) / u for u in uniform])
-    fit = np.polynomial.polynomial.polyfit
+    fit = np.polyfit
     return [fit(nodes, np.log2(1 + nodes), 4).tolist(), fit(_MIDDLE * (1 - 2 * nodes), ratio, 9, w=1 / ratio).tolist()]
 
 
-def _at(coefficients: list[Any], value: Tensor) -> Tensor:
-    """Evaluates a polynomial in pairs (Estrin's scheme), whose products a processor can work on side by side."""
-    pairs = [low + high * value for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
-    terms = pairs + coefficients[2 * len(pairs) :]
-    return terms[0] if len(terms) == 1 else _at(terms, value * value)
+def _at(coefficients: list[float], value: Tensor) -> Tensor:
+    return functools.reduce(lambda total, coefficient: total * value + coefficient, coefficients)
 
 
 def _mix(word: Tensor) -> Tensor:
