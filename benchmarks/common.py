@@ -4,6 +4,7 @@ import argparse
 import functools
 import importlib
 import importlib.util
+import json
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -26,7 +27,7 @@ def parser(description: str | None, names: Iterable[str]) -> flags.Parser:
         "--data-dir", help="a folder with mnist.npz, fashion_mnist.npz and cifar10.npz, in place of TFDS"
     )
     found.add_argument(
-        "--results", type=Path, default=RESULTS, help="the folder of raw results; stored runs are reused"
+        "--results", type=Path, default=RESULTS, help="the folder of raw results; stored runs of training are reused"
     )
     return found
 
@@ -75,6 +76,13 @@ def job(command: str, data: Data, **changes: Any) -> Any:
     options = module.parser().parse_args(["--data", data.name, *["--target", "-"] * (command == "table")])
     vars(options).update(changes)
     return module.job(options, data)
+
+
+def store(path: Path, name: str, results: Any) -> None:
+    """Replaces the entry `name` of a JSON file."""
+    earlier = json.loads(path.read_text()) if path.exists() else {}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps(earlier | {name: results}, indent=1) + "\n")
 
 
 def spread(values: Sequence[float], digits: int = 3) -> str:

@@ -1,4 +1,4 @@
-"""Measures the free-energy theory and pruning: python -m benchmarks.free_energy --data-dir FOLDER [NAME ...]"""
+"""Measures the free-energy theory and pruning."""
 
 import argparse
 import itertools
@@ -12,11 +12,11 @@ import keras
 import numpy as np
 from scipy import optimize
 
+from benchmarks import common
 from models.mlp import build_mlp
 from nib_tfp import free_energy
 from train.plots.free_energy import teacher_data
 
-RESULTS = Path(__file__).parent / "results" / "free_energy.json"
 #: The true widths of the final teachers, with seeds from 100. Settings were chosen on seeds below 100.
 TEACHERS = [
     (3, 2, 1),
@@ -134,7 +134,7 @@ def mnist(flags: argparse.Namespace) -> list[dict[str, Any]]:
         return float(np.mean(np.argmax(model(test_x[:, inputs]), axis=1) != test_y))
 
     runs = []
-    for seed in range(flags.seeds):
+    for seed in range(2):
         keras.utils.set_random_seed(seed)
         full = _train(build_mlp((784,), 10, (300, 100), "relu", "softmax"), x, y, 10, 3e-3)
         start = time.perf_counter()
@@ -165,21 +165,15 @@ def mnist(flags: argparse.Namespace) -> list[dict[str, Any]]:
 BENCHMARKS: dict[str, Callable[[argparse.Namespace], Any]] = {"theory": theory, "recovery": recovery, "mnist": mnist}
 
 
-def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
-    parser.add_argument("--data-dir", help="a folder with mnist.npz")
-    parser.add_argument("--seeds", type=int, default=2, help="runs on MNIST")
-    flags = parser.parse_args(argv)
-    names = flags.names or list(BENCHMARKS)
-    if not set(names) <= set(BENCHMARKS) or ("mnist" in names and not flags.data_dir):
-        parser.error(f"choose from {', '.join(BENCHMARKS)}; mnist needs --data-dir")
-    for name in names:
-        results = {name: BENCHMARKS[name](flags)}
-        print(json.dumps(results, indent=1))
-        earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-        RESULTS.parent.mkdir(exist_ok=True)
-        RESULTS.write_text(json.dumps(earlier | results, indent=1) + "\n")
+def main() -> None:
+    parser = common.parser(__doc__, BENCHMARKS)
+    options = parser.parse_args()
+    if "mnist" in options.only and not options.data_dir:
+        parser.error("mnist trains on all 60,000 images, and needs --data-dir with mnist.npz")
+    for name in options.only:
+        results = BENCHMARKS[name](options)
+        print(json.dumps({name: results}, indent=1))
+        common.store(options.results / "free_energy.json", name, results)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Times us, the peers and the same networks without noise, in float32 and in turns. Run it on an idle machine."""
 
 import importlib.util
-import json
 import os
 from typing import Any
 
@@ -108,12 +107,9 @@ RACES = {
 def main() -> None:
     options = common.parser(__doc__, RACES).parse_args()
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    path = options.results / "speed.json"
     for name in options.only:
         results = race(RACES[name](), whole_processes=name == "memory")
-        path.write_text(
-            json.dumps({**(json.loads(path.read_text()) if path.exists() else {}), name: results}, indent=1)
-        )
+        common.store(options.results / "speed.json", name, results)
         ours = min((row["ms"] for key, row in results.items() if key in ("nib_tfp", "nib_tfp, XLA", "base")), default=0)
         common.print_table(
             [name, "Median (ms)", "Quartiles", "Against ours", "First call (s)", "Peak memory (MB)"],
