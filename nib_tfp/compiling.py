@@ -1,9 +1,8 @@
 """Deciding where XLA pays on a CPU, on which Keras never turns it on."""
 
-import contextlib
 import inspect
+import re
 import types
-from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -35,9 +34,9 @@ def is_dense_network(model: keras.Layer) -> bool:
 
 
 class ChoosesXLA:
-    """For a model whose `fit` takes `jit_compile="auto"` to mean XLA on a CPU too, where only the speed changes."""
+    """For a model whose `fit` takes `jit_compile="auto"` to mean XLA on a CPU too, where that is safe."""
 
-    #: None unless the choice is ours. It holds the compiled step out of sight of Keras' tracking.
+    #: None unless the choice is ours. It holds the step that we compiled, out of sight of Keras' tracking.
     _xla: types.SimpleNamespace | None = None
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
@@ -59,35 +58,42 @@ class ChoosesXLA:
             self.optimizer.build(self.trainable_variables)
 
     def fit(self: Any, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        with _compiled_step(self) if self._xla and _is_safe(self, x, y) else contextlib.nullcontext():
-            return super().fit(x, y, *args, **kwargs)  # type: ignore[misc]
+        if self._xla and not _is_safe(self, x, y):
+            self._drop_compiled_step()
+        elif self._xla and self.train_function is None:
+            self.jit_compile = True
+            self.make_train_function()
+            self.jit_compile, self._xla.step = False, self.train_function
+        return super().fit(x, y, *args, **kwargs)  # type: ignore[misc]
 
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        self._drop_compiled_step()  # Nothing has checked this batch.
+        return super().train_on_batch(*args, **kwargs)  # type: ignore[misc]
 
-@contextlib.contextmanager
-def _compiled_step(model: Any) -> Iterator[None]:
-    """Lends the step to this one `fit`: other calls may bring data that XLA cannot take."""
-    usual, held = model.train_function, model._xla
-    if held.step is None:
-        model.jit_compile = True
-        model.make_train_function(force=True)
-        model.jit_compile, held.step = False, model.train_function
-    model.train_function = held.step
-    try:
-        yield
-    finally:
-        if model.train_function is held.step:  # Else a callback has compiled the model again.
-            model.train_function = usual
+    def _drop_compiled_step(self: Any) -> None:
+        if self._xla and self.train_function is self._xla.step:
+            self.train_function = self._xla.step = None
 
 
 def _is_safe(model: Any, x: Any, y: Any) -> bool:
+    """Returns whether XLA can run this `fit`, and would hide no error in it."""
     if not backend.ON_TENSORFLOW or model.jit_compile or model.run_eagerly or backend.is_constrained(model):
         return False
-    is_numeric = batches.is_readable(x) and (backend.is_dataset(x) or not batches.is_stream(x))
-    if not (is_numeric and is_dense_network(model)) or structure.custom_objects(model):
+    if not (_is_numeric(x, y) and is_dense_network(model)) or structure.custom_objects(model):
         return False
     if "sparse" not in str(keras.saving.serialize_keras_object(model.loss)).lower():
         return True
     # XLA answers a label that is out of range with NaN weights, where TensorFlow raises an error that names it.
     outputs = getattr(model, "outputs", None) or []
-    is_checkable = len(outputs) == 1 and hasattr(y, "__array__") and np.asarray(y).dtype.kind in "iuf"
-    return is_checkable and bool(np.all((np.asarray(y) >= 0) & (np.asarray(y) < outputs[0].shape[-1])))
+    if len(outputs) != 1 or not hasattr(y, "__array__"):
+        return False
+    return bool(np.all((np.asarray(y) >= 0) & (np.asarray(y) < outputs[0].shape[-1])))
+
+
+def _is_numeric(x: Any, y: Any) -> bool:
+    """Returns whether the data is dense arrays of numbers, or a `tf.data.Dataset` of them, in parts unused too."""
+    for part in keras.tree.flatten(x.element_spec if backend.is_dataset(x) else (x, y)):
+        dtypes = list(part.dtypes) if hasattr(part, "columns") else [getattr(part, "dtype", None)]
+        if part is not None and not all(re.search("int|float|bool", str(dtype)) for dtype in dtypes):
+            return False
+    return batches.is_readable(x) and (y is None or batches.is_readable(y))

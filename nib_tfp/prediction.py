@@ -15,7 +15,7 @@ from keras import ops
 from nib_tfp import backend, batches, structure, tasks
 from nib_tfp.backend import Tensor
 from nib_tfp.compiling import is_dense_network, suits_xla
-from nib_tfp.layers import options
+from nib_tfp.layers import Noisy, options
 from nib_tfp.layers.stochastic import Stochastic, drawing
 from nib_tfp.reporting import report
 
@@ -85,8 +85,8 @@ def predict(
 
     Each draw is one function for all of `x`, which is arrays or a batched data set. Dropout and batch normalization
     stay in inference mode. `outputs` says what the model returns where neither its loss nor its last activation
-    does: "logits", "probabilities", "binary_logits", "binary_probabilities" or "values". `batch_size` changes only
-    time and memory. By default it is 512, or 4,096 for a dense network on flat inputs.
+    does: "logits", "probabilities", "binary_logits", "binary_probabilities" or "values". `batch_size` is 512 by
+    default, or 4,096 for a dense network with flat inputs and at most that many units.
 
     >>> from nib_tfp.layers import NoisyDense
     >>> model = keras.Sequential([keras.Input((2,)), NoisyDense(3, activation="softmax")])
@@ -173,8 +173,11 @@ def seed_word_for(seed: int | None) -> int:
 def _default_batch_size(model: keras.Model) -> int:
     """Each batch draws the weights again, so a network whose examples take little memory gets large ones."""
     shapes = [tensor.shape for tensor in getattr(model, "inputs", None) or ()]
-    is_flat = shapes and all(len(shape) == 2 and (shape[1] or np.inf) <= 4096 for shape in shapes)
-    return 4096 if is_flat and is_dense_network(model) else 512
+    shapes += [(None, layer.units) for layer in structure.find(model, keras.layers.Dense)]
+    is_small = getattr(model, "inputs", None) and all(len(s) == 2 and (s[1] or np.inf) <= 4096 for s in shapes)
+    # Noise on activations follows a row's place in its batch, so there the size is part of what a seed means.
+    weights_only = all(isinstance(layer, Noisy) for layer in structure.find(model, Stochastic))
+    return 4096 if is_small and weights_only and is_dense_network(model) else 512
 
 
 def _for_each(kinds: Any, outputs: list[Any]) -> list[str | None]:

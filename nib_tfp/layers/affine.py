@@ -76,6 +76,9 @@ def _finish(
         # Apart from the means, so that no gradient is asked of `_spread` unless the inputs or a learned scale need one.
         noise_scales = [channel.noise_scale(state) for state in states]
         spread = kernels.fused(_spread, {"noise_scales": noise_scales, "key": key, **source}, windows=windows)
+        if "variance" in source:
+            # A learned scale's gradient reads the noise back from the outputs, and 16 bits would round it away.
+            mean = ops.cast(mean, spread.dtype)
         # A convolution's positions get independent samples. Sharing one, as a real draw nearly does, is faster but
         # makes the gradients so noisy that the network learns much worse features.
         outputs = perturb(mean, spread, key, relu)

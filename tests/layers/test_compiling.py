@@ -1,4 +1,4 @@
-"""`fit` turns XLA on by itself only where nothing but the speed changes."""
+"""`fit` turns XLA on by itself only where that loses nothing."""
 
 import keras
 import numpy as np
@@ -44,10 +44,11 @@ def test_a_wrong_label_is_still_an_error_and_harms_no_weight():
     import tensorflow as tf
 
     model = compiled()
-    model.fit(X, Y, verbose=0)
     wrong = np.where(np.arange(64) == 5, 3, Y)
     dataset = tf.data.Dataset.from_tensor_slices((X, wrong)).batch(32)
     for train in (lambda: model.fit(X, wrong), lambda: model.fit(dataset), lambda: model.train_on_batch(X, wrong)):
+        model.train_function = None
+        model.fit(X, Y, verbose=0)
         with pytest.raises(tf.errors.InvalidArgumentError, match="label value of 3"):
             train()
     assert all(np.isfinite(weight).all() for weight in model.get_weights())
@@ -61,6 +62,26 @@ def test_a_users_own_code_is_left_uncompiled(traces):
 
     compiled(loss=loss).fit(X, Y, verbose=0)
     assert set(traces) == {False}
+
+
+def test_text_that_the_model_ignores_may_come_along():
+    inputs = {"x": keras.Input((4,), name="x")}
+    model = compiled(keras.Model(inputs, keras.layers.Dense(3, "softmax")(inputs["x"])))
+    model.fit({"x": X, "name": np.full(64, "a", object)}, Y, verbose=0)
+    assert int(model.optimizer.iterations) == 2
+
+
+@pytest.mark.parametrize(
+    "retrace",
+    [lambda model: model.make_train_function(force=True), lambda model: setattr(model, "train_function", None)],
+)
+def test_a_step_that_the_user_discards_is_not_run_again(retrace):
+    model = compiled()
+    model.fit(X, Y, verbose=0)
+    model.optimizer, before = keras.optimizers.SGD(0.0), model.get_weights()
+    retrace(model)
+    model.fit(X, Y, verbose=0)
+    assert all(map(np.array_equal, before, model.get_weights()))
 
 
 def test_sparse_inputs_train_with_sample_weights():

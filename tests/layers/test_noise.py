@@ -72,6 +72,21 @@ def test_a_penalty_on_the_gradient_has_the_right_gradient(make, shape, xla):
         np.testing.assert_allclose(ours, automatic, atol=1e-4)
 
 
+@pytest.mark.tensorflow
+def test_a_faint_learned_noise_keeps_its_gradient_in_bfloat16():
+    import tensorflow as tf
+
+    layer = Noisy(stock.Conv1D(3, 2, dtype="mixed_bfloat16"), bits=10, scale="learned", train_size=9)
+    layer(x := tf.constant(normal(4, 6, 2)))
+
+    def gradient():
+        with tf.GradientTape() as tape, drawing([layer], tf.constant([1, 2]), [layer]):
+            loss = tf.reduce_sum(tf.cast(layer(x), "float32"))
+        return tape.gradient(loss, layer.noisy_weights[0].log_scale)
+
+    np.testing.assert_allclose(tf.function(gradient)(), gradient(), rtol=0.01, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     "optimizer",
     [

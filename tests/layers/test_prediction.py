@@ -101,3 +101,10 @@ def test_metrics_against_scikit_learn():
     assert metrics.calibration_error([1, 1, 0, 0], [0.9, 0.9, 0.9, 0.4]) == pytest.approx((3 * (0.9 - 2 / 3) + 0.4) / 4)
     with pytest.raises(ValueError, match="probabilities"):
         metrics.accuracy(labels, normal(500, 3))
+
+
+@pytest.mark.parametrize("first", [keras.layers.Identity, lambda: nib_tfp.layers.ActivationBottleneck(1)])
+def test_the_default_batch_size_does_not_change_what_a_seed_gives(first):
+    model, x = keras.Sequential([keras.Input((4,)), first(), nib_tfp.layers.NoisyDense(3)]), normal(600, 4)
+    by_default, in_parts = (nib_tfp.predict(model, x, 2, seed=0, batch_size=size).mean for size in (None, 512))
+    np.testing.assert_allclose(by_default, in_parts, atol=1e-5)
