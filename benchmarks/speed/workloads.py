@@ -44,8 +44,10 @@ WORKLOADS = {
     "recurrent": Workload((50, 16), 32, (("lstm", 128), *_dense(2)), False),
     "attention": Workload((64, 128), 32, (("attention", 4, 32), ("flatten",), *_dense(2)), False),
     "embedding": Workload((32,), 256, (("embedding", 100_000, 64), ("flatten",), *_dense(2)), False),
-    # These shapes played no part in tuning.
     "mlp_batch_8": Workload((300,), 8, _dense(700, 700, 7), False),
     "mlp_batch_1024": Workload((300,), 1024, _dense(700, 700, 7), False),
     "convnet_48px": Workload((48, 48, 1), 16, _convnet(48), False),
+    # These shapes played no part in tuning.
+    "mlp_batch_200": Workload((1000,), 200, _dense(384, 384, 384, 20), False),
+    "convnet_64px": Workload((64, 64, 3), 24, _convnet(96), False),
 }
