@@ -10,10 +10,25 @@ import numpy as np
 
 from nib_tfp import backend, batches, structure
 
-_NAMES = "Activation Add BatchNormalization Concatenate Dense Dropout Flatten Identity InputLayer LayerNormalization"
-_NAMES += " LeakyReLU Normalization ReLU Rescaling Reshape Softmax"
 #: Layers that XLA compiles for any dense input, and in which it loses none of TensorFlow's checks.
-_DENSE_LAYERS = tuple(getattr(keras.layers, name) for name in _NAMES.split())
+_DENSE_LAYERS = (
+    keras.layers.Activation,
+    keras.layers.Add,
+    keras.layers.BatchNormalization,
+    keras.layers.Concatenate,
+    keras.layers.Dense,
+    keras.layers.Dropout,
+    keras.layers.Flatten,
+    keras.layers.Identity,
+    keras.layers.InputLayer,
+    keras.layers.LayerNormalization,
+    keras.layers.LeakyReLU,
+    keras.layers.Normalization,
+    keras.layers.ReLU,
+    keras.layers.Rescaling,
+    keras.layers.Reshape,
+    keras.layers.Softmax,
+)
 
 
 def suits_xla(model: keras.Layer) -> bool:

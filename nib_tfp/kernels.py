@@ -24,26 +24,30 @@ def kernel(function: Callable[..., Any], tensors: dict[str, Any], **settings: An
 def fused(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any) -> Any:
     """Returns `kernel(...)` with a gradient: a second kernel that computes the function again, so nothing is kept."""
     if not _in_graph() or _in_xla():
-        return apart(function(**tensors, **settings))
+        return kernel(function, tensors, **settings)
     forward, backward = _kernels(function, tuple(settings.items()))
+    packed = functools.partial(tf.nest.pack_sequence_as, tensors)
 
-    @tf.custom_gradient
-    def run(*flat: Tensor) -> tuple[Any, Callable[..., list[Tensor]]]:
-        packed = tf.nest.pack_sequence_as(tensors, flat)
-        return forward(packed), lambda *upstream: backward(packed, [*map(tf.convert_to_tensor, upstream)])
+    def gradient(upstream: Any, _: Any, *flat: Tensor) -> list[Tensor]:
+        return backward(packed(flat), upstream)
 
-    return run(*[tf.convert_to_tensor(tensor) for tensor in tf.nest.flatten(tensors)])
+    flat = map(tf.convert_to_tensor, tf.nest.flatten(tensors))
+    return with_gradient(lambda *flat: forward(packed(flat)), gradient, *flat)
 
 
-def with_gradient(function: Callable[..., Tensor], gradient: Callable[..., Any], *tensors: Tensor) -> Tensor:
+def with_gradient(function: Callable[..., Any], gradient: Callable[..., Any], *tensors: Tensor) -> Any:
     """Returns `function(*tensors)`. TensorFlow's graphs differentiate it by `gradient(upstream, outputs, *tensors)`."""
     if not _in_graph():
         return function(*tensors)
 
     @tf.custom_gradient
-    def run(*flat: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+    def run(*flat: Tensor) -> tuple[Any, Callable[..., Any]]:
         outputs = function(*flat)
-        return outputs, lambda upstream: gradient(tf.convert_to_tensor(upstream), outputs, *flat)
+
+        def backward(*upstream: Tensor) -> Any:
+            return gradient(tf.nest.pack_sequence_as(outputs, [*map(tf.convert_to_tensor, upstream)]), outputs, *flat)
+
+        return outputs, backward
 
     return run(*tensors)
 
@@ -69,12 +73,12 @@ def _kernels(function: Callable[..., Any], settings: tuple[tuple[str, Any], ...]
     def forward(tensors: dict[str, Any]) -> Any:
         return function(**tensors, **dict(settings))
 
-    def backward(tensors: dict[str, Any], upstream: list[Tensor]) -> list[Tensor]:
+    def backward(tensors: dict[str, Any], upstream: Any) -> list[Tensor]:
         flat = tf.nest.flatten(tensors)
         floats = [tensor for tensor in flat if tensor.dtype.is_floating]
         with tf.GradientTape() as tape:
             tape.watch(floats)
-            outputs = tf.nest.flatten(forward(tensors))
+            outputs = forward(tensors)
         gradients = iter(tape.gradient(outputs, floats, upstream))
         return [next(gradients) if tensor.dtype.is_floating else None for tensor in flat]
 

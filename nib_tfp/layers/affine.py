@@ -34,9 +34,11 @@ def call(layer: keras.Layer, weights: Sequence[NoisyWeight], inputs: Tensor, key
         tensors |= {"key": key, "source": {"variance": linear(squares, ops.exp(2 * states[0]["log_scale"]))}}
     # Other activations stay outside: Keras' losses look behind a softmax or sigmoid for its logits.
     relu = layer.activation is keras.activations.relu and not kernel.output_scale
-    if windows or kernel.centre is not None:
-        # Large outputs set the cost here, so the bias stays in the convolution's own pass over them.
-        matrix, *bias = (ops.cast(mean, dtype) for mean in run(_means, {"states": states}, cap=cap))
+    if windows or (cap and kernel.centre is not None):
+        # Without a cap the means are the variables, which a kernel would only copy.
+        means = run(_means, {"states": states}, cap=True) if cap else _means(states, cap=False)
+        matrix, *bias = (ops.cast(mean, dtype) for mean in means)
+        # Large outputs set a convolution's cost, so the bias stays in its own pass over them.
         mean = ops.add(linear(inputs, matrix), *bias) if bias else linear(inputs, matrix)
         outputs = _finish(mean, **tensors, windows=windows, relu=relu)
     else:

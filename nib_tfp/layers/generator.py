@@ -58,8 +58,10 @@ def _polynomials() -> list[list[float]]:
     nodes = (1 - np.cos(np.pi * (np.arange(200) + 0.5) / 200)) / 2
     uniform = np.sqrt(1 - 2 ** (-2 * _MIDDLE * nodes))
     ratio = np.array([statistics.NormalDist().inv_cdf((1 + u) / 2) / u for u in uniform])
-    fit = np.polyfit
-    return [fit(nodes, np.log2(1 + nodes), 4).tolist(), fit(_MIDDLE * (1 - 2 * nodes), ratio, 9, w=1 / ratio).tolist()]
+    return [
+        np.polyfit(nodes, np.log2(1 + nodes), 4).tolist(),
+        np.polyfit(_MIDDLE * (1 - 2 * nodes), ratio, 9, w=1 / ratio).tolist(),
+    ]
 
 
 def _at(coefficients: list[float], value: Tensor) -> Tensor:

@@ -7,11 +7,9 @@ from keras import ops
 
 from nib_tfp import kernels
 from nib_tfp.backend import Tensor
-from nib_tfp.layers import affine, channel
+from nib_tfp.layers import affine, channel, defaults
 from nib_tfp.layers.stochastic import Noise
 from nib_tfp.layers.weight import NoisyWeight
-
-_CONVOLUTIONS = (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.Conv3D)
 
 
 def is_plain(layer: keras.Layer, weights: Sequence[NoisyWeight]) -> bool:
@@ -35,7 +33,7 @@ def _is_affine(layer: keras.Layer, inputs: Tensor) -> bool:
         # A sequence uses each weight many times, so it gets one real draw for all of its steps.
         return len(inputs.shape) == 2
     return (
-        type(layer) in _CONVOLUTIONS
+        type(layer) in defaults.AFFINE
         and (layer.groups, layer.data_format) == (1, "channels_last")
         and layer.padding != "causal"
         and all(isinstance(size, int) for size in inputs.shape[1:-1])

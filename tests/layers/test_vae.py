@@ -28,6 +28,7 @@ def test_bounds_against_quadrature_of_the_stock_model(settings):
     samples = 2000 if keras.backend.backend() == "tensorflow" else 300
     np.testing.assert_allclose(vae.elbo(IMAGES, weight_noise=False, samples=samples), elbo, atol=0.08)
     evidence = special.logsumexp(fit + prior, 1) + np.log(0.01)
+    assert np.median(np.abs(vae.log_likelihood(IMAGES, samples) - evidence)) < 0.1
     # The importance weights have a heavy tail, which the median of a few estimates tames.
     estimates = [vae.log_likelihood(IMAGES, samples // 2, seed) for seed in range(5)]
     np.testing.assert_allclose(np.median(estimates, 0), evidence, atol=0.2)
