@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 import nib_tfp
-from benchmarks.speed.in_keras import compile_model, network
+from benchmarks.speed.networks import compile_model, network
 from benchmarks.speed.workloads import Workload
 
 
