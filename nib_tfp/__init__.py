@@ -5,12 +5,14 @@ from types import ModuleType
 
 from nib_tfp import capacity, certificates, layers, metrics
 from nib_tfp.allocation import set_capacity
+from nib_tfp.calibration import calibrate
 from nib_tfp.cards import read_card
 from nib_tfp.certification import Certificate, certify
 from nib_tfp.certified_training import train_certified
+from nib_tfp.columns import table_inputs
 from nib_tfp.conversion import bottleneck
 from nib_tfp.output_scale import adapt
-from nib_tfp.prediction import Prediction, calibrate, predict
+from nib_tfp.prediction import Prediction, predict
 from nib_tfp.reporting import Report, report
 from nib_tfp.saving import export, load
 from nib_tfp.stripping import strip
@@ -37,6 +39,7 @@ __all__ = [
     "report",
     "set_capacity",
     "strip",
+    "table_inputs",
     "train_certified",
 ]
 

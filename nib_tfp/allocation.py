@@ -55,8 +55,10 @@ def set_capacity(model: keras.Model, bits: Bits | None = None, total_bits: float
 
 
 def stored_bits(layer: keras.Layer) -> int:
-    """Returns the bits of the output gains and offsets in `layer`, which are stored without noise."""
-    return sum(scale.bits for scale in output_scales(layer))
+    """Returns the bits of the numbers that `layer` stores without noise: gains, offsets, and starts set by hand."""
+    others = [values for inner in structure.walk(layer) for values in getattr(inner, "stored_numbers", ())]
+    scales = sum(scale.bits for scale in output_scales(layer))
+    return scales + sum(weight.stored_bits for weight in noisy_weights(layer)) + 8 * sum(v.nbytes for v in others)
 
 
 def variables_by_name(model: keras.Layer, names: Collection[str]) -> dict[str, set[int]]:
@@ -76,7 +78,9 @@ def _share(model: keras.Model, total_bits: float) -> dict[int, float]:
 
     weights, stored = noisy_weights(model), stored_bits(model)
     if total_bits <= stored:
-        raise ValueError(f"The output's gain and offset alone take {stored} bits. Received: total_bits={total_bits}")
+        raise ValueError(
+            f"The numbers stored without noise alone take {stored} bits. Received: total_bits={total_bits}"
+        )
     sizes = np.array([weight.size for weight in weights])
     ratios = np.log([weight.share for weight in weights])
 

@@ -1,11 +1,14 @@
 """The few things that depend on Keras' backend. TensorFlow gets the tuned path; others run the same functions as is."""
 
+import contextlib
 import functools
+import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
+import numpy as np
 
 #: A tensor of whichever backend Keras runs on.
 Tensor = Any
@@ -15,6 +18,9 @@ if ON_TENSORFLOW:
     import tensorflow as tf
 
 _graphs: "weakref.WeakKeyDictionary[keras.Model, dict[Any, Any]]" = weakref.WeakKeyDictionary()
+#: For each open `inlining` block, in any thread, the setting that the user had before the first.
+_inlining: list[bool] = []
+_inlining_lock = threading.Lock()
 
 
 def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
@@ -39,6 +45,54 @@ def loop(start: int, stop: Tensor, body: Callable[[Tensor, Any], Any], state: An
         return functools.reduce(lambda carried, i: body(i, carried), range(start, int(stop)), state)
     step = lambda i, carried: (i + 1, body(i, carried))  # noqa: E731
     return tf.while_loop(lambda i, _: i < stop, step, (tf.constant(start), state), parallel_iterations=1)[1]
+
+
+@contextlib.contextmanager
+def inlining() -> Iterator[None]:
+    """Runs a user's `tf.function` as plain code. A graph that it traced earlier would have no noise."""
+    if not ON_TENSORFLOW:
+        yield
+        return
+    with _inlining_lock:
+        _inlining.append(_inlining[0] if _inlining else tf.config.functions_run_eagerly())
+        tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        with _inlining_lock:
+            tf.config.run_functions_eagerly(_inlining.pop() or bool(_inlining))
+
+
+@contextlib.contextmanager
+def dtype_policy(policy: Any) -> Iterator[None]:
+    """Sets Keras' global dtype policy for the layers that are created in this block."""
+    earlier = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(policy)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(earlier)
+
+
+def forget_compiled(model: keras.Model) -> None:
+    """Drops every graph that was traced for `model`, after a change that no variable holds."""
+    _graphs.pop(model, None)
+    model.train_function = model.test_function = model.predict_function = None
+
+
+def strategy_scope(model: keras.Model) -> Any:
+    """Returns the context in which `model` creates its variables."""
+    return model.distribute_strategy.scope() if ON_TENSORFLOW else contextlib.nullcontext()
+
+
+def stays_finite(model: keras.Model, loss: Callable[[], Tensor]) -> bool:
+    """Returns whether `loss()` is finite, and on TensorFlow its gradient, since a ReLU there can swallow a NaN."""
+    if not ON_TENSORFLOW:
+        return bool(np.isfinite(loss()))
+    with tf.GradientTape() as tape:
+        value = loss()
+    gradients = tape.gradient(value, [weight.value for weight in model.trainable_weights])
+    return all(np.isfinite(getattr(part, "values", part)).all() for part in (value, *gradients) if part is not None)
 
 
 def replica_id() -> Tensor:
@@ -72,4 +126,4 @@ def is_constrained(model: keras.Model) -> bool:
 
 def is_dataset(data: Any) -> bool:
     """Returns whether `data` is a `tf.data.Dataset`."""
-    return hasattr(data, "element_spec") and hasattr(data, "cardinality")
+    return hasattr(data, "element_spec") and hasattr(data, "as_numpy_iterator")

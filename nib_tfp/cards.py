@@ -6,6 +6,8 @@ import math
 from pathlib import Path
 from typing import Any
 
+from nib_tfp import directories
+
 FORMAT, FORMAT_VERSION = "nib_tfp export", 1
 CARD = "card.json"
 
@@ -54,7 +56,7 @@ def verify(folder: Path, card: dict[str, Any], name: str) -> Path:
 
 def check_replaceable(path: Path, overwrite: bool) -> dict[str, Any] | None:
     """Returns the card of the export that is at `path`, if any, and raises an error if that may not be replaced."""
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    if not path.exists() or directories.is_empty(path):
         return None
     try:
         card = read_card(path)

@@ -1,17 +1,19 @@
 """A proven bound on a noisy classifier's error on new data."""
 
 import dataclasses
+import hashlib
 import math
 import secrets
+from collections.abc import Set
 from typing import Any
 
 import keras
 import numpy as np
 
-from nib_tfp import allocation, certificates, error_sampling, learned_state, structure, tasks
+from nib_tfp import allocation, certificates, columns, error_sampling, exposure, tasks
+from nib_tfp.batches import Examples
 from nib_tfp.layers import options
-from nib_tfp.layers.noisy import Noisy, noisy_weights
-from nib_tfp.layers.weight import TRAINED
+from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.prediction import seed_word_for
 
 
@@ -35,6 +37,8 @@ class Certificate:
     delta_draws: float
     attempts: int
     classes: int
+    #: The rows that equal another one. If there are any, this is the larger of the bounds with and without them.
+    copies: int = 0
 
     @property
     def error_bound(self) -> float:
@@ -55,6 +59,11 @@ class Certificate:
         claim = f"With {confidence} confidence, the noisy network's error on new data is at most {bound}."
         if self.vacuous:
             claim = f"The bound is vacuous: {bound} is no better than guessing. Try fewer bits, or train_certified."
+        if self.copies:
+            claim += (
+                f"\n{self.copies:,} rows equal another, so this is the larger of the bounds with and without them. "
+                "Remove copies first; if the rows are equal by chance, declare them independent."
+            )
         return (
             f"{claim}\nEmpirical error {self.empirical_error:.2%} on {self.examples:,} examples, over {self.draws:,} "
             f"draws; KL {self.kl_nats:,.1f} nats.\nThe bound is on the error averaged over fresh draws of the weights, "
@@ -73,16 +82,19 @@ def certify(
     attempts: int = 100,
     seed: int | None = None,
     outputs: str | None = None,
+    independent: bool = False,
 ) -> Certificate:
     """Returns a `Certificate` for a noisy classifier from its training data, or refuses where none would be valid.
 
     Args:
-        x, y: Independent examples, each once: arrays, or a data set of `(x, y)` batches.
+        x, y: Independent examples, in any form that `fit` takes but a generator. Rows of weight 0 are left out, and
+            all others count once.
         delta, delta_draws: The chances that the examples, or the draws, mislead.
         draws: How many draws to measure, at least. By default 150,000 for dense networks, and else 10,000.
         attempts: The bound stays valid if you pick the best of this many certificates.
-        seed: Fixes the draws. By default they come from the system, so training cannot have seen them.
+        seed: Makes the result repeatable. The draws follow the weights too, so that no other model meets the same.
         outputs: As in `predict`.
+        independent: Declares that equal rows are chance and not copies, as in a table with few possible rows.
 
     >>> from nib_tfp.layers import NoisyDense
     >>> x = np.random.default_rng(0).normal(size=(500, 2))
@@ -90,18 +102,37 @@ def certify(
     >>> certify(untrained, x, x[:, 0] > 0, seed=0).vacuous
     True
     """
-    certificates.check_confidence(delta, delta_draws)
     weights = noisy_weights(model)
     if not weights:
         raise ValueError(f"Model '{model.name}' has no noise. Train nib_tfp.bottleneck(model), or use train_certified.")
     if improper := [weight.name for weight in weights if weight.options.prior == "improper"]:
-        raise ValueError(f'The prior of {_some(improper)} is improper, so there is no KL. Train with prior="capped".')
-    if seen := [weight.name for weight in weights if weight.origin == TRAINED]:
         raise ValueError(
-            f"The prior of {_some(seen)} is centred on trained weights, which may have seen these examples. If they "
-            "came from other data, convert with pretrained=True. Otherwise start from fresh weights."
+            f'The prior of {exposure.some(improper)} is improper, so there is no KL. Train with prior="capped".'
         )
-    return issue(model, x, y, grid_kl_nats(model), delta, delta_draws, draws, attempts, seed, outputs)
+    settings = Settings(delta, delta_draws, draws, attempts, seed, outputs, independent)
+    data = Examples(columns.for_model(model, x), y)
+    kl_nats = grid_kl_nats(model)
+    exposure.check(model, error_sampling.first_inputs(data)).require_none()
+    return issue(model, data, kl_nats, settings)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The checked arguments of `certify`."""
+
+    delta: float
+    delta_draws: float
+    draws: int | None
+    attempts: int
+    seed: int | None
+    outputs: str | None
+    independent: bool
+
+    def __post_init__(self) -> None:
+        certificates.check_confidence(self.delta, self.delta_draws)
+        options.count("attempts", self.attempts)
+        if self.draws is not None:
+            options.count("draws", self.draws)
 
 
 def grid_kl_nats(model: keras.Model) -> float:
@@ -118,36 +149,29 @@ def grid_kl_nats(model: keras.Model) -> float:
 
 
 def issue(
-    model: keras.Model,
-    x: Any,
-    y: Any,
-    kl_nats: float,
-    delta: float,
-    delta_draws: float,
-    draws: int | None,
-    attempts: int,
-    seed: int | None,
-    outputs: str | None,
+    model: keras.Model, data: Examples, kl_nats: float, settings: Settings, seen_by_prior: Set[bytes] = frozenset()
 ) -> Certificate:
-    """Returns the certificate for a KL whose prior the caller vouches for."""
-    declared = {fingerprint for layer in structure.find(model, Noisy) for fingerprint in layer.declared}
-    refuse_uncovered([item for item in learned_state.uncovered(model) if item.fingerprint not in declared])
-    draws, attempts = None if draws is None else options.count("draws", draws), options.count("attempts", attempts)
-    seed_word = secrets.randbits(31) if seed is None else seed_word_for(seed)
-    measured = error_sampling.measure_error(model, x, y, tasks.single_kind(model, outputs), draws, seed_word)
-    return Certificate(
-        measured.error, measured.draws, kl_nats, measured.examples, delta, delta_draws, attempts, measured.classes
-    )
+    """Returns the certificate for a KL whose prior the caller vouches for, given the `row_keys` that the prior saw.
 
-
-def refuse_uncovered(items: list[learned_state.Uncovered]) -> None:
-    if items:
-        raise ValueError(
-            f"No noise covers {_some([f'{item.name} ({item.kind})' for item in items])}, which may have learned from "
-            "these examples. Make every trained layer noisy, and use LayerNormalization for BatchNormalization. What "
-            "came from other data must be frozen, and declared with pretrained=True."
+    Equal rows may be copies, which are no new evidence, or chance, and then leaving them out would bias the sample.
+    The larger of the two bounds holds either way.
+    """
+    kind = tasks.single_kind(model, settings.outputs)
+    counts = error_sampling.count_copies(data, error_sampling.output_units(model, data, kind), settings.independent)
+    copies = 0 if settings.independent else counts.total() - len(counts.keys() - seen_by_prior)
+    found = []
+    for without in (None, seen_by_prior) if copies else (None,):
+        error, draws, examples, classes = error_sampling.measure_error(
+            model, data, kind, settings.draws, _seed_word(model, settings.seed), without
         )
+        confidence = (settings.delta, settings.delta_draws, int(settings.attempts))
+        found.append(Certificate(error, draws, kl_nats, examples, *confidence, classes, copies))
+    return max(found, key=lambda certificate: certificate.error_bound)
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+def _seed_word(model: keras.Model, seed: int | None) -> int:
+    """With one seed for many models, a later model could have been chosen to suit the draws."""
+    if seed is None:
+        return secrets.randbits(31)
+    state = [seed_word_for(seed), *sorted(exposure.digest(weight) for weight in model.weights)]
+    return int.from_bytes(hashlib.sha256(repr(state).encode()).digest()[:4]) >> 1

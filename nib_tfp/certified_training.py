@@ -10,8 +10,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp import batches, certificates, certification, copying, error_sampling, learned_state, structure, tasks
+from nib_tfp import batches, certificates, certification, copying, error_sampling, exposure, structure, tasks
 from nib_tfp.backend import Tensor
+from nib_tfp.batches import Examples
 from nib_tfp.certification import Certificate
 from nib_tfp.compiling import suits_xla
 from nib_tfp.conversion import bottleneck
@@ -23,6 +24,8 @@ from nib_tfp.stripping import strip
 #: The noise around a learned prior, as a share of each tensor's size: too small to cost accuracy.
 _POSTERIOR_NOISE = 0.03
 _LEAST_STEPS = 1000
+#: With fewer rows than this that repeat no other, a bound is not worth training for.
+_LEAST_NEW_ROWS = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,11 +71,12 @@ def train_certified(
     seed: int | None = None,
     outputs: str | None = None,
     train: Callable[[Stage], None] | None = None,
+    independent: bool = False,
 ) -> CertifiedModel:
     """Trains a copy of a plain, untrained classifier under the bound, and returns its `.model` and `.certificate`.
 
     Args:
-        x, y: Independent examples: arrays, or a data set that fits in memory.
+        x, y: As in `certify`. They must fit in memory.
         prior: "learned" trains the prior on a random `prior_share` of the examples and certifies on the rest.
             "data_free" centres it on the initial weights and certifies on all.
         epochs: Passes over the data; small data sets get more, up to 1,000 steps.
@@ -87,7 +91,7 @@ def train_certified(
     >>> train_certified(model, x, x[:, 0] > 0, seed=0).certificate.error_bound < 0.1
     True
     """
-    certificates.check_confidence(delta, delta_draws)
+    settings = certification.Settings(delta, delta_draws, draws, 1, seed, outputs, independent)
     if prior not in ("learned", "data_free") or not 0 < prior_share < 1:
         raise ValueError(
             f'Expected prior "learned" or "data_free", and 0 < prior_share < 1. Received: {prior!r}, {prior_share}'
@@ -96,19 +100,26 @@ def train_certified(
     kind = tasks.single_kind(model, outputs)
     if kind is None and not structure.is_graph(model):
         raise ValueError(f'Say what \'{model.name}\' returns: pass outputs="logits" or outputs="probabilities".')
-    units = error_sampling.output_units(model, x, y, kind)
-    count, kind = error_sampling.count_examples(x, y, units), kind or "logits"
-    x, y = batches.sample(x, y, count)
+    units = error_sampling.output_units(model, data := Examples(x, y), kind)
+    count, kind = error_sampling.count_copies(data, units, independent).total(), kind or "logits"
+    x, y, _ = data.whole()
     y = tasks.class_indices(y, (count, units)).astype("int32")
     random = np.random.default_rng(seed)
     if seed is not None:
         keras.utils.set_random_seed(seed)
-    start = _starting_point(model, pretrained)
+    start = _starting_point(model, pretrained, error_sampling.first_inputs(data))
     boundary = round(count * prior_share) if prior == "learned" else 0
     if prior == "learned" and not 0 < boundary < count:
         raise ValueError(f"{count} examples are too few to split at prior_share={prior_share}.")
     prior_rows, rows = np.split(random.permutation(count), [boundary])
     held_x, held_y = batches.rows((x, y), rows)
+    seen_by_prior = set(error_sampling.row_keys(batches.rows(x, prior_rows)))
+    is_new = np.ones(len(rows), bool) if independent else error_sampling.first_copies(held_x, set(seen_by_prior))
+    if is_new.sum() < min(len(rows), _LEAST_NEW_ROWS):
+        raise ValueError(
+            f"Only {is_new.sum()} of the {len(rows):,} examples for the bound do not repeat another one. Remove the "
+            "copies; if rows are equal by chance, as in a table with few possible rows, declare them independent."
+        )
 
     def run(name: str, network: keras.Model, loss: Any, data: Any, passes: float, rate: float) -> None:
         steps = max(_LEAST_STEPS, math.ceil(passes * len(data[1]) / batch_size))
@@ -117,8 +128,8 @@ def train_certified(
     def issue(network: keras.Model, kl_nats: float, attempts: int) -> Certificate:
         loss = keras.losses.BinaryCrossentropy if units == 1 else keras.losses.SparseCategoricalCrossentropy
         network.compile("adam", loss(from_logits=kind.endswith("logits")))
-        settings = (delta, delta_draws, draws, attempts, int(random.integers(2**31)), kind)
-        return certification.issue(network, held_x, held_y, kl_nats, *settings)
+        own = dataclasses.replace(settings, attempts=attempts, outputs=kind)
+        return certification.issue(network, Examples(held_x, held_y), kl_nats, own, seen_by_prior)
 
     def surprise(labels: Tensor, scores: Tensor) -> Tensor:
         if units == 1:
@@ -138,8 +149,11 @@ def train_certified(
     run("prior", learner, surprise, batches.rows((x, y), prior_rows), epochs, learning_rate)
     centre = strip(learner)
     scores = centre.predict(batches.as_tensors(held_x), batch_size=256, verbose=0).reshape(len(rows), units)
-    holdout_error = float(np.mean(ops.convert_to_numpy(error_sampling.decide(scores, kind)) != held_y))
-    holdout_bound = certificates.kl_inverse(holdout_error, -math.log(delta + delta_draws) / len(rows))
+    wrong = ops.convert_to_numpy(error_sampling.decide(scores, kind)) != held_y
+    budget = -math.log(delta + delta_draws)
+    holdout_bound = max(
+        certificates.kl_inverse(float(part.mean()), budget / len(part)) for part in (wrong, wrong[is_new])
+    )
     # This prior's variances are fixed before any certifying example is read, so they need no grid.
     candidates = [_around(centre, len(rows), prior="gaussian") for _ in range(2)]
     for weight in (weight for candidate in candidates for weight in noisy_weights(candidate)):
@@ -156,20 +170,17 @@ def train_certified(
     return CertifiedModel(candidates[best], issued[best], rows, holdout_bound)
 
 
-def _starting_point(model: keras.Model, pretrained: bool) -> keras.Model:
+def _starting_point(model: keras.Model, pretrained: bool, inputs: Any) -> keras.Model:
     """Returns a copy of `model` that knows nothing about the examples."""
     if structure.find(model, Noisy):
         raise ValueError("`train_certified` adds the noise itself. Pass the plain model.")
     copy = copying.copy_layer(model)
+    exposure.check(copy, inputs).require_none(
+        allowed=(exposure.TRAINABLE, exposure.MOVING, *exposure.DECLARABLE * pretrained)
+    )
     if pretrained:
         return copy
-    kept = [item for item in learned_state.uncovered(model) if item.kind in ("frozen", "adapted preprocessing")]
-    certification.refuse_uncovered(kept)
-    if plan.Inspection.of(model).trained:
-        raise ValueError(
-            f"Model '{model.name}' is trained already, and may have seen these examples. Pass a new one, or "
-            "pretrained=True if it was trained on other data."
-        )
+    is_trained = bool(plan.Inspection.of(model).trained)
     # Training can go unnoticed, so the weights start afresh in any case.
     for owner, weights in structure.owners(copy):
         if any(
@@ -183,6 +194,11 @@ def _starting_point(model: keras.Model, pretrained: bool) -> keras.Model:
             raise ValueError(f"Layer '{owner.name}' cannot be initialized again. Give it a complete `get_config`.")
         for weight, value in zip(weights, values, strict=True):
             weight.assign(value)
+    if is_trained:
+        raise ValueError(
+            f"Model '{model.name}' is trained already, and may have seen these examples. Pass a new one, or "
+            "pretrained=True if it was trained on other data."
+        )
     return copy
 
 
@@ -233,6 +249,7 @@ def _fit(stage: Stage) -> None:
     steps_per_epoch = math.ceil(len(stage.y) / stage.batch_size)
     epochs = math.ceil(stage.steps / steps_per_epoch)
     rate = keras.optimizers.schedules.CosineDecay(stage.learning_rate, epochs * steps_per_epoch)
-    settings = {"jit_compile": suits_xla(stage.model), "steps_per_execution": min(steps_per_epoch, 32)}
+    xla = suits_xla(stage.model) and batches.is_dense(stage.x)
+    settings = {"jit_compile": xla, "steps_per_execution": min(steps_per_epoch, 32)}
     stage.model.compile(keras.optimizers.Adam(rate), stage.loss, **settings)
     stage.model.fit(stage.x, stage.y, stage.batch_size, epochs, verbose=0)

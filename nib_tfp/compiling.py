@@ -1,7 +1,6 @@
 """Deciding where XLA pays on a CPU, on which Keras never turns it on."""
 
 import inspect
-import re
 import types
 from typing import Any
 
@@ -54,10 +53,15 @@ class ChoosesXLA:
     #: None unless the choice is ours. It holds the step that we compiled, out of sight of Keras' tracking.
     _xla: types.SimpleNamespace | None = None
 
-    def compile(self, *args: Any, **kwargs: Any) -> None:
+    def compile(self: Any, *args: Any, **kwargs: Any) -> None:
         super().compile(*args, **kwargs)  # type: ignore[misc]
-        choice = inspect.signature(keras.Model.compile).bind(self, *args, **kwargs).arguments.get("jit_compile", "auto")
-        self._xla = types.SimpleNamespace(step=None) if choice == "auto" else None
+        given = inspect.signature(keras.Model.compile).bind(self, *args, **kwargs).arguments
+        self._xla = types.SimpleNamespace(step=None) if given.get("jit_compile", "auto") == "auto" else None
+        # Keras asks only the model's own policy, which a wrapper or a loaded graph does not share with its layers.
+        is_half = any(layer.dtype_policy.name == "mixed_float16" for layer in structure.walk(self))
+        scaled = keras.optimizers.LossScaleOptimizer
+        if is_half and given.get("auto_scale_loss", True) and self.optimizer and not isinstance(self.optimizer, scaled):
+            self.optimizer = scaled(self.optimizer, name="loss_scale_optimizer")
 
     def get_compile_config(self) -> dict[str, Any]:
         config = super().get_compile_config()  # type: ignore[misc]
@@ -107,8 +111,7 @@ def _is_safe(model: Any, x: Any, y: Any) -> bool:
 
 def _is_numeric(x: Any, y: Any) -> bool:
     """Returns whether the data is dense arrays of numbers, or a `tf.data.Dataset` of them, in parts unused too."""
-    for part in keras.tree.flatten(x.element_spec if backend.is_dataset(x) else (x, y)):
-        dtypes = list(part.dtypes) if hasattr(part, "columns") else [getattr(part, "dtype", None)]
-        if part is not None and not all(re.search("int|float|bool", str(dtype)) for dtype in dtypes):
-            return False
-    return batches.is_readable(x) and (y is None or batches.is_readable(y))
+    if backend.is_dataset(x):
+        specs = keras.tree.flatten(x.element_spec)
+        return all(isinstance(spec, backend.tf.TensorSpec) and spec.dtype != backend.tf.string for spec in specs)
+    return not batches.is_stream(x) and batches.is_dense(batches.Examples(x, y).start(0))

@@ -9,10 +9,12 @@ from typing import Any
 
 import keras
 
-from nib_tfp import allocation, copying, learned_state, structure
+from nib_tfp import allocation, copying, exposure, structure, tracing
 from nib_tfp.converted import NoisyFunctional, NoisySequential, NoisyWhole
 from nib_tfp.layers import Noisy, defaults, plan
+from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.layers.options import OPTION_NAMES, Options
+from nib_tfp.layers.weight import DECLARED, FRESH, TRAINED
 from nib_tfp.stripping import strip_weights
 from nib_tfp.vae import VAE
 
@@ -41,6 +43,7 @@ def bottleneck(
         seed: Makes the noise repeatable.
         **options: Those of `layers.Noisy`: `noise_scale`, `prior`, `prior_scale`, `scale`, `beta`, `train_size`,
             `pretrained` and `warmup_steps`. Beyond 3 layers the warm-up is 300 steps, unless you set `bits`.
+            `pretrained` also takes layer names: True for those layers, and False for all others.
 
     >>> import nib_tfp
     >>> model = keras.Sequential([keras.Input((99,)), keras.layers.Dense(10, activation="softmax")])
@@ -49,6 +52,10 @@ def bottleneck(
     """
     if unknown := sorted(set(options) - set(OPTION_NAMES)):
         raise ValueError(f"Unknown options {unknown}. Choose from: {', '.join(OPTION_NAMES)}")
+    pretrained = options.get("pretrained")
+    named = [pretrained] if isinstance(pretrained, str) else pretrained if isinstance(pretrained, Collection) else None
+    if named is not None:
+        options["pretrained"] = None
     settings = Options(None if isinstance(bits, Mapping) else bits, **options)
     if total_bits is not None and (bits is not None or settings.noise_scale or settings.prior == "improper"):
         raise ValueError(
@@ -65,6 +72,10 @@ def bottleneck(
         output_scale = settings.capped and settings.prior_scale is None
     may_warm_up = bits is None and settings.capped and not {"noise_scale", "warmup_steps"} & set(options)
     converter = _Converter(source, settings, [layers] if isinstance(layers, str) else layers, seed, may_warm_up)
+    # A noisy model may have trained on the very data that comes next, so only its earlier declarations stand.
+    vouched = None if source is model else _declarations(model)
+    if named is not None or settings.pretrained:
+        converter.declare(source, named, vouched)
     if isinstance(source, VAE):
         noisy = source.with_halves(converter.convert(source.encoder, False), converter.convert(source.decoder, False))
     else:
@@ -74,8 +85,9 @@ def bottleneck(
         raise ValueError(f"Model '{model.name}' has no trainable weights in the chosen layers. Unfreeze some.")
     if total_bits is not None or isinstance(bits, Mapping):
         allocation.set_capacity(noisy, bits, total_bits)
-    if settings.pretrained:
-        wrappers[0].declared = tuple(item.fingerprint for item in learned_state.uncovered(noisy))
+    _refuse_broken_ties(model, noisy)
+    if named is not None or settings.pretrained:
+        wrappers[0].declared = _declarable(noisy, named, vouched)
     copying.copy_compilation(model, noisy)
     return noisy
 
@@ -89,12 +101,31 @@ def _check(model: keras.Model) -> None:
         )
     if not model.weights:
         raise ValueError(f"Model '{model.name}' has no weights, so there is nothing to limit.")
-    own = {id(weight) for weight in model.weights}
-    if tied := [name for name, weight in learned_state.captured(model) if id(weight) in own]:
-        raise ValueError(
-            f"A Lambda layer reads {tied[0]}, and its copy would go on reading the original without noise. "
-            "Use a subclass of Layer that holds the other layer as an attribute."
-        )
+
+
+def _refuse_broken_ties(model: keras.Model, noisy: keras.Model) -> None:
+    """Only a user's own code can hold a weight in a way that the copy does not follow."""
+    if structure.custom_objects(noisy):
+        original = {key: weight.path for weight in model.weights for key in tracing.identities(weight)}
+        if tied := [item for item in exposure.read(noisy) if item.identity in original]:
+            raise ValueError(
+                f"A function or Lambda layer reads {original[tied[0].identity or 0]}, and its copy would go on reading "
+                "the original without noise. Use a subclass of Layer that holds the other layer as an attribute."
+            )
+
+
+def _declarations(model: keras.Model) -> set[str]:
+    """Returns the fingerprints of all that was declared, in a noisy model, to come from other data."""
+    centres = {exposure.digest(weight.centre) for weight in noisy_weights(model) if weight.origin == DECLARED}
+    return centres.union(*(layer.declared for layer in structure.find(model, Noisy)))
+
+
+def _declarable(model: keras.Model, names: Collection[str] | None, vouched: set[str] | None) -> tuple[str, ...]:
+    """Returns the fingerprints of what has no noise in the named layers, or in all."""
+    tops = [layer for layer in structure.walk(model) if layer.name in (names or ())]
+    inside = {part.name for top in tops for part in (*structure.walk(top), *dict(structure.owners(top)))}
+    items = [item for item in exposure.check(model).unprotected if names is None or item.name.split("/")[0] in inside]
+    return tuple(i.fingerprint for i in items if i.fingerprint and (vouched is None or i.fingerprint in vouched))
 
 
 class _Converter:
@@ -103,10 +134,21 @@ class _Converter:
     def __init__(
         self, model: keras.Model, options: Options, names: Collection[str] | None, seed: int | None, may_warm_up: bool
     ) -> None:
-        self.options, self.past = options, plan.Inspection.of(model)
+        self.options, self.past = options, plan.Inspection.of(model, options.pretrained)
         self.chosen = None if names is None else set().union(*allocation.variables_by_name(model, names).values())
         self.generative, self.may_warm_up = isinstance(model, VAE), may_warm_up
         self.seeds = random.Random(random.getrandbits(64) if seed is None else seed)
+
+    def declare(self, model: keras.Model, names: Collection[str] | None, vouched: set[str] | None) -> None:
+        """Centres the named layers, or all, on their present weights. Any others are fresh."""
+        # A layer without weights can hold a vocabulary or constants, so its name is no mistake.
+        others = {layer.name for layer in structure.walk(model) if not layer.weights}
+        found = allocation.variables_by_name(model, [name for name in names or () if name not in others])
+        named = None if names is None else set().union(*found.values())
+        for weight in model.weights:
+            source = DECLARED if vouched is None or exposure.digest(weight) in vouched else TRAINED
+            self.past.origins[id(weight)] = source if named is None or id(weight) in named else FRESH
+        self.past.trained -= {key for key, source in self.past.origins.items() if source == FRESH}
 
     def convert(self, model: keras.Model, output_scale: bool) -> keras.Model:
         hooks = [name for name in _TRAINING_HOOKS if not getattr(type(model), name).__module__.startswith("keras.")]
@@ -136,10 +178,7 @@ class _Converter:
     def _wrap(self, layer: keras.Layer, is_head: bool) -> keras.Layer:
         copy = copying.copy_layer(layer)
         pairs = list(zip(*([w for _, ws in structure.owners(m) for w in ws] for m in (layer, copy)), strict=True))
-        past = plan.Inspection(
-            {id(new) for old, new in pairs if id(old) in self.past.trained},
-            {id(new): self.past.constants[id(old)] for old, new in pairs if id(old) in self.past.constants},
-        )
+        past = self.past.for_copies(pairs)
         chosen = {id(new) for old, new in pairs if self.chosen is None or id(old) in self.chosen}
         plans = plan.plan_tensors(copy, self.options, past, self.network, chosen)
         if not plans:

@@ -1,22 +1,16 @@
 """The classes of converted models: Keras' own, with a `fit` that also scales the outputs and measures their noise."""
 
-import inspect
-import itertools
-import json
-from collections.abc import Iterator
+import warnings
 from typing import Any
 
 import keras
-import numpy as np
 
-from nib_tfp import batches, output_scale, prediction, structure, tasks
-from nib_tfp.compiling import ChoosesXLA
+from nib_tfp import batches, calibration, columns, observations, output_scale, structure, tasks
+from nib_tfp.fitting import ChecksData, Data
 from nib_tfp.layers import Noisy, stochastic
 
 
-class _Converted(ChoosesXLA):
-    observation_noise: list[Any] | None = None
-
+class _Converted(ChecksData):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         with stochastic.training(kwargs.get("training")):
             return super().__call__(*args, **kwargs)  # type: ignore[misc]
@@ -25,41 +19,34 @@ class _Converted(ChoosesXLA):
         with stochastic.training(kwargs.get("training")):
             return super().stateless_call(*args, **kwargs)  # type: ignore[misc]
 
-    def fit(self: Any, *args: Any, **kwargs: Any) -> Any:
-        call = inspect.signature(keras.Model.fit).bind(self, *args, **kwargs).arguments
-        del call["self"]
-        x, y, validation = call.get("x"), call.get("y"), call.get("validation_data")
-        weights = call.get("sample_weight")
-        readable = batches.is_readable(x)
-        is_arrays = readable and not batches.is_stream(x)
-        if is_arrays and validation is None and (split := call.get("validation_split")):
-            x, y = batches.sample(x, y, 2**62)
-            boundary = int(batches.size(x) * (1 - split))
-            (x, y), validation = (batches.rows((x, y), part) for part in (slice(boundary), slice(boundary, None)))
-        if is_arrays and isinstance(weights, np.ndarray) and weights.ndim == 1 and not weights.all():
-            x, y = batches.sample(x, y, 2**62)
-            x, y = batches.rows((x, y), weights[: batches.size(x)] > 0)  # Examples without weight may hold any target.
-        if isinstance(x, Iterator):
-            # A generator can be read only once, so we look at a copy of its first batches and hand them back.
-            first = list(itertools.islice(x, 16))
-            call["x"], x = (batch for batch in itertools.chain(first, x)), iter(first)
-        if readable and self.compiled and output_scale.is_untrained(self):
-            output_scale.adapt(self, x, y)
-        history = super().fit(**call)
+    def before_training(self: Any, data: Data) -> None:
+        if output_scale.is_untrained(self):
+            output_scale.set_scales(self, data.training)
+
+    def after_training(self: Any, data: Data) -> None:
         is_stateful = any(getattr(layer, "stateful", False) for layer in structure.walk(self))
-        if readable and not is_stateful and "values" in tasks.output_kinds(self):
-            if validation is not None and not isinstance(validation, Iterator):
-                prediction.calibrate(self, *([validation] if batches.is_stream(validation) else validation[:2]))
-            elif not isinstance(x, Iterator):
-                prediction.calibrate(self, x, y, held_out=False)
-        return history
+        try:
+            if not is_stateful and "values" in tasks.output_kinds(self):
+                calibration.measure(self, data.validation or data.training, held_out=bool(data.validation))
+        except Exception as error:
+            warnings.warn(f"The model is trained, but has no intervals: {structure.cause(error)}", stacklevel=4)
+
+    def train_on_batch(self: Any, x: Any, y: Any = None, sample_weight: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if self.compiled and self.train_function is None and output_scale.is_untrained(self):
+            output_scale.set_scales(self, batches.Examples(x, y, sample_weight).start(1))
+        return super().train_on_batch(x, y, sample_weight, *args, **kwargs)
+
+    def predict(self: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().predict(columns.for_model(self, x), *args, **kwargs)  # type: ignore[misc]
+
+    def evaluate(self: Any, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return super().evaluate(columns.for_model(self, x), *args, **kwargs)  # type: ignore[misc]
 
     def save_own_variables(self, store: Any) -> None:
-        store["observation_noise"] = np.frombuffer(json.dumps(self.observation_noise).encode(), np.uint8)
+        observations.save(self, store)
 
     def load_own_variables(self, store: Any) -> None:
-        if "observation_noise" in store.keys():  # noqa: SIM118 (Keras' store has no `in`)
-            object.__setattr__(self, "observation_noise", json.loads(np.asarray(store["observation_noise"]).tobytes()))
+        observations.load(self, store)
 
 
 @keras.saving.register_keras_serializable("nib_tfp")
@@ -77,13 +64,16 @@ class NoisyWhole(_Converted, keras.Model):
     """What `bottleneck` returns for a subclassed model, or one with tied weights: one wrapper around all of it."""
 
     def __init__(self, noisy: Noisy, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "autocast": False})
+        super().__init__(**{**kwargs, "dtype": noisy.variable_dtype, "autocast": False})
         self.noisy = noisy
         noisy.build()
         self.built = True
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         return self.noisy(inputs, training=training)
+
+    def inner_model(self) -> keras.Layer:
+        return self.noisy
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "noisy": keras.saving.serialize_keras_object(self.noisy)}

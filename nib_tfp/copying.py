@@ -9,7 +9,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from nib_tfp import learned_state, structure
+from nib_tfp import backend, directories, exposure, structure
 from nib_tfp.layers import scope
 
 
@@ -41,6 +41,9 @@ class Borrowed(keras.Model):
         bindings = [(source, own.value, own) for source, own in self.pairs()]
         return scope.run_on(self, bindings, lambda: self.original()(inputs, training=training))
 
+    def inner_model(self) -> keras.Layer:
+        return self.original()
+
     def stand_ins(self) -> Iterator[tuple[keras.Layer, list[keras.Variable]]]:
         own = {id(source): copy for source, copy in self.pairs()}
         for owner, weights in structure.owners(self.original()):
@@ -58,13 +61,21 @@ def copy_layer(layer: keras.Layer) -> keras.Layer:
     """Returns a layer that computes what `layer` does and shares no variable with it."""
     if isinstance(layer, Borrowed):
         copy = Borrowed(layer.original(), layer.cause)
-    elif isinstance(layer, keras.layers.Lambda) or (not layer.variables and learned_state.vocabularies(layer)):
+    elif isinstance(layer, keras.layers.Lambda) or (not layer.variables and exposure.vocabularies(layer)):
         return layer  # Nothing here trains, and its configuration would lose the function's globals or the vocabulary.
     else:
         try:
             copy = _constructed_again(layer)
+        except MemoryError:
+            raise
         except Exception as error:  # A user's constructor can raise anything.
+            directories.raise_if_full(error, Path(tempfile.gettempdir()))
             return Borrowed(layer, str(error)[-400:]) if layer.variables else layer
+        # Layers that a constructor creates take the global policy, which may have changed since.
+        for source, target in zip(structure.walk(layer), structure.walk(copy), strict=False):
+            is_mixed = source.variable_dtype == target.variable_dtype and source.compute_dtype != target.compute_dtype
+            if type(source) is type(target) and is_mixed:
+                target.dtype_policy = source.dtype_policy
     for source, target in zip(layer.weights, copy.weights, strict=True):
         target.assign(ops.convert_to_numpy(source))  # Through NumPy, or JAX would share the buffer.
         target.trainable = source.trainable
@@ -101,7 +112,7 @@ def _outline(layer: keras.Layer) -> list[Any]:
         if not type(inner).__module__.startswith(("keras.", "nib_tfp."))
     ]
     public = [{key: value for key, value in found.items() if not key.startswith("_")} for found in settings]
-    return [public, [tuple(weight.shape) for weight in layer.weights], list(learned_state.vocabularies(layer).values())]
+    return [public, [tuple(weight.shape) for weight in layer.weights], list(exposure.vocabularies(layer).values())]
 
 
 _RUN_STATE = (
@@ -130,24 +141,33 @@ def copy_compilation(source: keras.Model, target: keras.Model) -> None:
 
 
 def rebuild(
-    model: keras.Model, replace: Callable[[keras.Layer], keras.Layer], kinds: tuple[Any, Any] | None = None
+    model: keras.Model,
+    replace: Callable[[keras.Layer], keras.Layer],
+    kinds: tuple[Any, Any] | None = None,
+    policy: str | None = None,
 ) -> keras.Model:
     """Returns an uncompiled graph like `model` in which `replace(layer)` stands for each layer, in nested graphs too.
 
-    `kinds` are the Sequential and functional classes for the outermost graph.
+    `kinds` are the Sequential and functional classes for the outermost graph. Each graph keeps its dtype policy,
+    unless `policy` gives one.
     """
     replacements: dict[int, Any] = {}
 
     def replaced(node: Any) -> Any:
         if id(node) not in replacements:
             new = graph(node) if structure.is_graph(node) else replace(node) if isinstance(node, keras.Layer) else node
-            replacements[id(node)] = _unconnected(node) if new is node else new
+            replacements[id(node)] = unconnected(node) if new is node else new
         return replacements[id(node)]
 
     def graph(source: keras.Model, sequential: Any = keras.Sequential, functional: Any = keras.Model) -> keras.Model:
+        with backend.dtype_policy(policy or source.dtype_policy):
+            return graph_now(source, sequential, functional)
+
+    def graph_now(source: keras.Model, sequential: Any, functional: Any) -> keras.Model:
         if isinstance(source, keras.Sequential):
             inputs = [
-                keras.Input(batch_shape=x.shape, dtype=x.dtype, name=x.name) for x in getattr(source, "inputs", [])
+                keras.Input(batch_shape=x.shape, dtype=x.dtype, sparse=x.sparse, ragged=x.ragged, name=x.name)
+                for x in getattr(source, "inputs", [])
             ]
             return sequential([*inputs, *map(replaced, source.layers)], name=source.name)
         clone = keras.models.clone_model(keras.Model(source.input, source.output), clone_function=replaced)
@@ -156,9 +176,9 @@ def rebuild(
     return graph(model, *(kinds or ()))
 
 
-def _unconnected(operation: Any) -> Any:
+def unconnected(operation: Any) -> Any:
     """Returns a shallow copy that is in no graph. Keras cannot load two nested graphs that share an operation."""
     twin = object.__new__(type(operation))
-    parts = {key: _unconnected(part) for key, part in vars(operation).items() if isinstance(part, keras.Layer)}
+    parts = {key: unconnected(part) for key, part in vars(operation).items() if isinstance(part, keras.Layer)}
     vars(twin).update(vars(operation), **parts, _inbound_nodes=[], _outbound_nodes=[])
     return twin

@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import errno
 import hashlib
+import itertools
+import json
 import os
 import shutil
 import tempfile
@@ -13,6 +15,10 @@ from pathlib import Path
 import filelock
 
 _CURRENT_DIRECTORY, _EXCHANGE = -100, 2  # AT_FDCWD and RENAME_EXCHANGE; macOS' RENAME_SWAP is 2 as well.
+#: The start of the names of our own work inside a directory.
+_INSIDE = ".nib_tfp."
+#: Lists the files that a replacement removes. Once it exists, the new files are whole.
+_OBSOLETE = f"{_INSIDE}obsolete"
 
 
 def lock(path: Path, purpose: str, timeout: float = -1) -> filelock.BaseFileLock:
@@ -21,30 +27,131 @@ def lock(path: Path, purpose: str, timeout: float = -1) -> filelock.BaseFileLock
     return filelock.FileLock(Path(tempfile.gettempdir(), f"nib_tfp-{purpose}-{name}.lock"), timeout, mode=0o666)
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields an empty directory that takes the place of `path` if the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    staging, aside = (path.with_name(f".{path.name}.{suffix}") for suffix in ("exporting", "replaced"))
+def workspace(path: Path, purpose: str) -> Path:
+    """Returns a hidden place for work on `path`: beside it, or inside one that is mounted or cannot be moved."""
+    is_fixed = os.path.ismount(path) or path == Path.cwd() or not os.access(path.parent, os.W_OK)
+    return path / f"{_INSIDE}{purpose}" if path.is_dir() and is_fixed else path.with_name(f".{path.name}.{purpose}")
+
+
+def is_empty(path: Path) -> bool:
+    """Returns whether `path` is a directory that holds nothing of a user's."""
+    return path.is_dir() and not _entries(path)
+
+
+def _entries(path: Path) -> list[Path]:
+    return [entry for entry in path.iterdir() if not entry.name.startswith(_INSIDE) and entry.name != "lost+found"]
+
+
+def contents(path: Path) -> Iterator[Path]:
+    """Yields the names of the files and links under `path`, without our own work there."""
+    tops = _entries(path)
+    found = (file for top in tops for file in itertools.chain([top], () if top.is_symlink() else top.rglob("*")))
+    return (file.relative_to(path) for file in found if file.is_symlink() or file.is_file())
+
+
+def recover(path: Path) -> None:
+    """Finishes or undoes a replacement of `path` that was killed."""
     with lock(path, "export"):
-        if aside.exists() and not path.exists():
-            aside.rename(path)
-        for leftover in (staging, aside):
-            shutil.rmtree(leftover, ignore_errors=True)
-        staging.mkdir()
+        _recover(path)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, commit: bool = True) -> Iterator[Path]:
+    """Yields an empty directory that takes the place of `path` if `commit` holds and the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    staging = workspace(path, "exporting")
+    with lock(path, "export"):
+        _recover(path)
         try:
+            staging.mkdir()
             yield staging
-            for file in filter(Path.is_file, staging.rglob("*")):
-                with file.open("rb") as written:
-                    os.fsync(written.fileno())
-            if not (path.exists() and _exchange(staging, path)):
-                # Without an atomic swap, the earlier directory waits beside its place for an instant.
-                if path.exists():
-                    path.rename(aside)
-                staging.rename(path)
-                shutil.rmtree(aside, ignore_errors=True)
+            if commit:
+                _flush(staging)
+                if staging.parent == path or not _swap(staging, path):
+                    _move_in(staging, path)
+        except Exception as error:
+            raise_if_full(error, staging.parent)
+            raise
         finally:
             shutil.rmtree(staging, ignore_errors=True)
+
+
+def raise_if_full(error: BaseException, folder: Path) -> None:
+    """Says so if a full disk lies behind `error`, which HDF5, TensorFlow and Keras each report in their own way."""
+    chain: list[BaseException] = [error]
+    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
+        chain.append(earlier)
+    if any(isinstance(link, DiskFull) for link in chain):
+        raise next(link for link in chain if isinstance(link, DiskFull)) from None
+    for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if any(getattr(link, "errno", None) == code or os.strerror(code) in str(link) for link in chain):
+            raise DiskFull(code, f"The disk is full: {folder} could not be written ({os.strerror(code)})") from error
+
+
+class DiskFull(OSError):
+    """An error that names the disk."""
+
+
+def _recover(path: Path) -> None:
+    aside, incoming = path.with_name(f".{path.name}.replaced"), path / f"{_INSIDE}incoming"
+    if aside.exists() and not path.exists():
+        aside.rename(path)
+    if (incoming / _OBSOLETE).exists():
+        _finish_moving(incoming, path)
+    for leftover in (workspace(path, "exporting"), aside, incoming):
+        shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _flush(folder: Path) -> None:
+    for file in (folder / name for name in contents(folder)):
+        if not file.is_symlink() and os.access(file, os.W_OK):
+            with file.open("rb+") as written:  # Windows flushes only what is open for writing.
+                os.fsync(written.fileno())
+
+
+def _swap(staging: Path, path: Path) -> bool:
+    """Puts `staging` in the place of `path`. Returns False if that cannot move, as in a Docker image or at a mount."""
+    aside = path.with_name(f".{path.name}.replaced")
+    try:
+        if path.exists() and _exchange(staging, path):
+            return True
+        if path.exists():  # Without an atomic swap, the earlier directory waits beside its place for an instant.
+            path.rename(aside)
+    except OSError as error:
+        if error.errno in (errno.EXDEV, errno.EBUSY, errno.EACCES, errno.EPERM):
+            return False
+        raise
+    try:
+        staging.rename(path)
+    finally:
+        _recover(path)
+    return True
+
+
+def _move_in(staging: Path, path: Path) -> None:
+    """Replaces `path` file by file, once all new files are on its disk. `recover` finishes that after a kill."""
+    incoming = path / f"{_INSIDE}incoming"
+    try:
+        shutil.move(staging, incoming)
+        _flush(incoming)
+        obsolete = set(contents(path)) - set(contents(incoming))
+        (partial := incoming / f"{_OBSOLETE}.partial").write_text(json.dumps([*map(str, obsolete)]))
+        partial.replace(incoming / _OBSOLETE)
+    except BaseException:
+        shutil.rmtree(incoming, ignore_errors=True)
+        raise
+    _finish_moving(incoming, path)
+
+
+def _finish_moving(incoming: Path, path: Path) -> None:
+    obsolete = set(json.loads((incoming / _OBSOLETE).read_text()))
+    for name in list(contents(path)):
+        if str(name) in obsolete:
+            (path / name).unlink()
+    for name in list(contents(incoming)):
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (incoming / name).replace(path / name)
+    shutil.rmtree(incoming)
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -3,7 +3,7 @@
 import collections
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 import keras
@@ -12,6 +12,7 @@ from keras import ops
 
 from nib_tfp import backend, batches, structure, tasks
 from nib_tfp.backend import Tensor
+from nib_tfp.batches import Examples
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.exactness import exact_per_example
 from nib_tfp.layers.stochastic import Stochastic, drawing
@@ -30,14 +31,20 @@ class Measurement(NamedTuple):
 
 
 def measure_error(
-    model: keras.Model, x: Any, y: Any, kind: str | None, draws: int | None, seed_word: int
+    model: keras.Model,
+    data: Examples,
+    kind: str | None,
+    draws: int | None,
+    seed_word: int,
+    without: Collection[bytes] | None = None,
 ) -> Measurement:
     """Returns the error when each example, or each equal group of them, gets a draw of its own.
 
     The groups' errors are then independent, lie in [0, 1], and average to the error over all draws and examples.
+    With `without`, rows count only if their `row_keys` are not in it, and equal ones count once.
     """
-    units = output_units(model, x, y, kind)
-    examples = count_examples(x, y, units)
+    units = output_units(model, data, kind)
+    examples = sum(len(labels) for _, labels in _chunks(data, units, _CHUNK, without))
     layers, dense = structure.find(model, Stochastic), exact_per_example(model)
     is_exact = len(dense) == len(structure.find(model, Noisy))
     wanted = draws or (CHEAP_DRAWS if is_exact else COSTLY_DRAWS)
@@ -57,7 +64,7 @@ def measure_error(
 
     run = backend.compiled(mistakes, xla=all(layer.supports_jit for layer in structure.walk(model)))
     total = seen = next_draw = 0
-    for inputs, labels in _chunks(x, y, units, groups * group):
+    for inputs, labels in _chunks(data, units, groups * group, without):
         count = len(labels)
         # Label -1 marks padding, which is never wrong.
         index = np.minimum(np.arange(groups * group), count - 1).reshape(groups, group)
@@ -82,14 +89,21 @@ def decide(outputs: Tensor, kind: str | None) -> Tensor:
     return ops.cast(outputs[:, 0] > (0.5 if str(kind).endswith("probabilities") else 0.0), "int32")
 
 
-def output_units(model: keras.Model, x: Any, y: Any, kind: str | None) -> int:
-    """Returns the length of a classifier's output, and refuses any other model."""
-    if isinstance(x, Iterator):
+def first_inputs(data: Examples) -> Any:
+    """Returns two examples' inputs, after checking that a certificate can read `data`."""
+    if not data.is_rereadable:
         raise ValueError("A certificate reads the data twice, which a generator cannot do. Pass arrays or tf.data.")
-    batches.require_finite(x)
-    if backend.is_dataset(x) and _has_repeat(x):
+    first = next(data.counted(_CHUNK), None)
+    if first is None or not all(isinstance(array, np.ndarray) for array in batches.leaves(batches.dense(first.x))):
+        raise ValueError("A certificate needs examples with weight, and all of one shape. Pad those that are ragged.")
+    if backend.is_dataset(data.source) and _has_repeat(data.source):
         raise ValueError(_REPEATS)
-    outputs = model(batches.as_tensors(batches.rows(batches.sample(x, y, 2)[0], slice(2))), training=False)
+    return batches.dense(batches.rows(first.x, slice(2)))
+
+
+def output_units(model: keras.Model, data: Examples, kind: str | None) -> int:
+    """Returns the length of a classifier's output, and refuses any other model."""
+    outputs = model(batches.as_tensors(first_inputs(data)), training=False)
     if keras.tree.is_nested(outputs) or len(outputs.shape) > 2:
         raise ValueError("A certificate needs a classifier with one output: a row of scores for each example.")
     units = outputs.shape[-1] if len(outputs.shape) == 2 else 1
@@ -101,41 +115,61 @@ def output_units(model: keras.Model, x: Any, y: Any, kind: str | None) -> int:
     return int(units)
 
 
-def count_examples(x: Any, y: Any, units: int) -> int:
-    """Returns the number of examples, after checking their labels and that they are not copies of a smaller set."""
+def count_copies(data: Examples, units: int, independent: bool) -> collections.Counter[bytes]:
+    """Returns how often each of the `row_keys` comes, after checking the labels and that no set is simply repeated."""
     copies: collections.Counter[bytes] = collections.Counter()
     count = 0
-    for inputs, labels in _chunks(x, y, units, _CHUNK):
-        arrays = [a.astype(str) if a.dtype == object else a for a in keras.tree.flatten(inputs)]
-        copies.update(hashlib.sha1(b"".join(a[i].tobytes() for a in arrays)).digest() for i in range(len(labels)))
+    for inputs, labels in _chunks(data, units, _CHUNK):
+        copies.update(row_keys(inputs))
         count += len(labels)
-        if backend.is_dataset(x) and int(x.cardinality()) < 0 and count > max(100_000, 50 * len(copies)):
+        may_not_end = backend.is_dataset(data.source) and int(data.source.cardinality()) < 0
+        if may_not_end and count > max(100_000, 50 * len(copies)):
             raise ValueError(_REPEATS)
     # Independent examples, even discrete ones, almost never all come a multiple of k times.
-    if len(copies) >= 16 and math.gcd(*copies.values()) > 1:
+    if not independent and len(copies) >= 16 and math.gcd(*copies.values()) > 1:
         raise ValueError(_REPEATS)
-    return count
+    return copies
+
+
+def row_keys(inputs: Any) -> Iterator[bytes]:
+    """Yields a hash of each row, as a network in float32 sees it."""
+    for start in range(0, batches.size(inputs), _CHUNK):
+        arrays = batches.leaves(batches.dense(batches.rows(inputs, slice(start, start + _CHUNK))))
+        arrays = [array.astype("float32") + 0 if array.dtype.kind == "f" else array for array in arrays]
+        for row in zip(*arrays, strict=True):
+            parts = (np.asarray(part) for part in row)
+            yield hashlib.sha1(
+                b"".join(repr(p.tolist()).encode() if p.dtype.kind in "OSU" else p.tobytes() for p in parts)
+            ).digest()
 
 
 def _has_repeat(dataset: Any) -> bool:
     return "Repeat" in type(dataset).__name__ or any(map(_has_repeat, dataset._inputs()))
 
 
-def _chunks(x: Any, y: Any, units: int, size: int) -> Iterator[tuple[Any, np.ndarray]]:
+def _chunks(
+    data: Examples, units: int, size: int, without: Collection[bytes] | None = None
+) -> Iterator[tuple[Any, np.ndarray]]:
     """Yields inputs and class indices, `size` at a time however the source is batched."""
     held: list[Any] = []
-
-    def joined() -> Any:
-        return keras.tree.map_structure(lambda *parts: np.concatenate(parts), *held)
-
-    for inputs, labels in batches.batches(x, y, size):
+    seen = set(without or ())
+    for inputs, labels, _ in data.counted(size):
         if labels is None:
             raise ValueError("A certificate needs labels. Pass `y`, or a data set of (x, y) batches.")
-        inputs = keras.tree.map_structure(np.asarray, inputs)
-        held.append((inputs, tasks.class_indices(labels, (batches.size(inputs), units))))
+        part = (batches.dense(inputs), tasks.class_indices(batches.dense(labels), (batches.size(inputs), units)))
+        held.append(part if without is None else batches.rows(part, first_copies(inputs, seen)))
         while sum(len(part[1]) for part in held) >= size:
-            whole = joined()
+            whole = batches.join(held)
             yield batches.rows(whole, slice(size))
             held = [batches.rows(whole, slice(size, None))]
     if sum(len(part[1]) for part in held):
-        yield joined()
+        yield batches.join(held)
+
+
+def first_copies(inputs: Any, seen: set[bytes]) -> np.ndarray:
+    """Returns which rows are the first of their kind and not in `seen`, and adds them to it."""
+    firsts = []
+    for key in row_keys(inputs):
+        firsts.append(key not in seen)
+        seen.add(key)
+    return np.array(firsts, bool)

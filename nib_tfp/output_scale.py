@@ -6,23 +6,23 @@ import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp import batches, structure, tasks
-from nib_tfp.layers.noisy import Noisy, output_scales
-from nib_tfp.layers.scope import all_state
+from nib_tfp import batches, fitting, structure, tasks
+from nib_tfp.batches import Batch
+from nib_tfp.layers.noisy import Noisy, noisy_weights, output_scales
 from nib_tfp.layers.weight import OutputScale
-from nib_tfp.prediction import targets_by_output
 
-_TARGET_EXAMPLES, _PROBE_EXAMPLES = 2048, 16
+_TARGET_EXAMPLES = 2048
 #: A start is too loud if its loss is this many times that of an output that ignores the inputs.
 _TOO_LOUD = 2.5
 
 
-def adapt(model: keras.Model, x: Any, y: Any = None) -> None:
+def adapt(model: keras.Model, x: Any, y: Any = None, sample_weight: Any = None) -> None:
     """Fits the output gain and offset of a compiled model from `bottleneck` to the scale of the data.
 
-    The first `fit` does this, so only a custom training loop needs to. Targets far from unit scale set
-    the offset and gain to their mean and standard deviation. Inputs so large that the noise drowns the outputs
-    lower the gain. Training then moves both, and `report` counts them at their 32 stored bits.
+    The first `fit` or `train_on_batch` does this, so only a custom training loop needs to. Targets far from unit scale
+    set the offset and gain to their mean and standard deviation. Inputs so large that the noise drowns the outputs
+    lower the gain. Training then moves both, and `report` counts them at their 32 stored bits. A `VAE` takes its
+    units from `x`. The data and `sample_weight` are as in `fit`.
 
     >>> import nib_tfp
     >>> model = nib_tfp.bottleneck(keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)]))
@@ -31,35 +31,38 @@ def adapt(model: keras.Model, x: Any, y: Any = None) -> None:
     >>> round(float(model(np.zeros((1, 2)))[0, 0]))
     150
     """
-    heads = output_scales(model)
-    if not heads:
-        return
-    if not model.compiled:
+    parts = batches.Examples(x, y, sample_weight).start(_TARGET_EXAMPLES)
+    if hasattr(model, "adapt_units"):
+        model.adapt_units(parts)
+    elif output_scales(model) and not model.compiled:
         raise ValueError("`adapt` needs the loss. Compile the model first.")
-    x, y = batches.sample(x, y, _TARGET_EXAMPLES)
-    if y is None:
+    else:
+        set_scales(model, parts)
+
+
+def set_scales(model: keras.Model, parts: list[Batch]) -> None:
+    """Adapts a compiled model to a sample of these batches."""
+    heads, sample = output_scales(model), batches.sample(parts, _TARGET_EXAMPLES)
+    if not heads or sample is None or sample.y is None:
         return
-    fixed_size = model.inputs[0].shape[0] if getattr(model, "inputs", None) else None
-    probe = batches.rows((x, y), slice(fixed_size)) if fixed_size else batches.sample(x, y, _PROBE_EXAMPLES)
-    probe = batches.as_tensors(probe)
+    probe = fitting.probe(model, sample)
 
     def quietened(head: OutputScale, gain: np.ndarray) -> float:
         """Sets the largest gain, up to `gain`, that is not too loud, and returns the loss there."""
         head.gain.assign(0 * gain)
-        silent = _loss(model, *probe)
+        silent = _loss(model, probe)
         for step in range(40):
             head.gain.assign(gain / 2**step)
-            if (loss := _loss(model, *probe)) <= _TOO_LOUD * abs(silent) or not np.isfinite(silent):
+            if (loss := _loss(model, probe)) <= _TOO_LOUD * abs(silent) or not np.isfinite(silent):
                 return loss
         head.gain.assign(gain)
         return np.inf
 
     for head in heads:
         loss = quietened(head, ops.convert_to_numpy(head.gain))
-        targets = _regression_targets(model, head, y)
-        if head.offset is None or targets is None:
+        if head.offset is None or (moments := _target_moments(model, head, sample)) is None:
             continue
-        mean, spread = targets.mean(0), targets.std(0)
+        mean, spread = moments
         if np.any((np.abs(mean) > 3) | (spread > 3) | (spread < 0.3)):
             before = ops.convert_to_numpy(head.gain), ops.convert_to_numpy(head.offset)
             head.offset.assign(mean)
@@ -74,23 +77,33 @@ def is_untrained(model: keras.Model) -> bool:
     return not any(ops.convert_to_numpy(scale.change).any() for scale in output_scales(model))
 
 
-def _regression_targets(model: keras.Model, head: OutputScale, y: Any) -> np.ndarray | None:
-    """Returns the targets of the output that `head` makes, with a column for each of its gains."""
-    layers, targets = structure.output_layers(model), targets_by_output(model, y)
-    for layer, kind, values in zip(layers, tasks.output_kinds(model), targets, strict=False):
+def _target_moments(model: keras.Model, head: OutputScale, sample: Batch) -> tuple[np.ndarray, np.ndarray] | None:
+    """Returns the mean and standard deviation of the targets for each gain of `head`, if it makes a regression."""
+    targets = tasks.by_output(model, sample.y, sample.weights)
+    units = next(weight.variable.shape[-1] for weight in noisy_weights(model) if weight.output_scale is head)
+    for layer, kind, (y, weights) in zip(
+        structure.output_layers(model), tasks.output_kinds(model), targets, strict=False
+    ):
         is_own = len(targets) == 1 or (isinstance(layer, Noisy) and head in output_scales(layer))
         is_squashed = tasks.activation_name(layer) in ("sigmoid", "softmax", "tanh")
-        if is_own and not is_squashed and kind in ("values", None) and values is not None:
-            columns = head.gain.shape[0]
-            if columns == 1 or (values.ndim > 1 and values.shape[-1] == columns):
-                return np.asarray(values, np.float64).reshape(-1, columns)
+        if not is_own or is_squashed or kind not in ("values", None) or y is None or not batches.is_dense(y):
+            continue
+        fits = y.ndim > 1 and y.shape[-1] == units
+        # A loss that we cannot read may still be a classifier's, with labels for targets.
+        if kind is None and (np.isin(y, (0, 1)).all() or not (fits or units == 1)):
+            continue
+        if head.gain.shape[0] == 1 or fits:
+            y = y if fits and head.gain.shape[0] > 1 else y[..., None]
+            # A loss of the user's own may skip targets that are NaN.
+            known = np.isfinite(y)
+            share, y = tasks.column_means(known, weights), np.where(known, y, 0)
+            mean = tasks.column_means(y, weights) / share
+            spread = np.sqrt(tasks.column_means(known * (y - mean) ** 2, weights) / share)
+            return (mean, spread) if np.isfinite(spread).all() else None
     return None
 
 
-def _loss(model: keras.Model, x: Any, y: Any) -> float:
-    """Returns the loss under noise, without regularizers, and leaves the model's state as it was."""
-    saved = [(variable, ops.convert_to_numpy(variable)) for variable in all_state(model) if not variable.trainable]
-    loss = float(model.compute_loss(x, y, model(x, training=True))) - sum(float(ops.sum(term)) for term in model.losses)
-    for variable, value in saved:
-        variable.assign(value)
-    return loss
+def _loss(model: keras.Model, batch: Batch) -> float:
+    """Returns the loss under noise, without regularizers."""
+    loss, regularizers = fitting.loss_on(model, batch)
+    return float(loss) - regularizers

@@ -2,24 +2,19 @@
 
 import dataclasses
 import functools
-import itertools
 import random
 import statistics
-from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp import backend, batches, structure, tasks
+from nib_tfp import backend, batches, columns, observations, structure, tasks
 from nib_tfp.backend import Tensor
 from nib_tfp.compiling import is_dense_network, suits_xla
 from nib_tfp.layers import Noisy, options
 from nib_tfp.layers.stochastic import Stochastic, drawing
-from nib_tfp.reporting import report
-
-_CALIBRATION_EXAMPLES, _CALIBRATION_VALUES = 2048, 500_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +41,11 @@ class Prediction:
                 "Entropy is for classifiers, and nothing shows that this model is one. Compile it with a cross-entropy "
                 'loss, or pass outputs="logits" or outputs="probabilities" to `predict`.'
             )
+        if np.any(np.abs(self.mean - 0.5) > 0.51):
+            raise ValueError(
+                "The loss takes this model's outputs for probabilities, but they do not lie between 0 and 1. Give the "
+                'loss from_logits=True, or pass outputs="logits" to `predict`.'
+            )
         return _entropy(self.mean, self.kind, np)
 
     @property
@@ -60,7 +60,7 @@ class Prediction:
             raise ValueError("Intervals are for regression. For a classifier, use `entropy`.")
         if self.observation_noise is None:
             raise ValueError(
-                "An interval needs the observation noise, which this model has not measured. "
+                "An interval needs the observation noise, which was not measured for these weights. "
                 "Call nib_tfp.calibrate(model, x, y) on held-out rows, then predict again."
             )
         return self.variance * np.array(self.observation_noise["share"]) + np.array(self.observation_noise["variance"])
@@ -83,7 +83,7 @@ def predict(
 ) -> Any:
     """Returns a `Prediction` from `draws` draws of the weights; for several outputs, one for each.
 
-    Each draw is one function for all of `x`, which is arrays or a batched data set. Dropout and batch normalization
+    Each draw is one function for all of `x`, which is in any form that `fit` takes. Dropout and batch normalization
     stay in inference mode. `outputs` says what the model returns where neither its loss nor its last activation
     does: "logits", "probabilities", "binary_logits", "binary_probabilities" or "values". `batch_size` is 512 by
     default, or 4,096 for a dense network with flat inputs and at most that many units.
@@ -100,69 +100,24 @@ def predict(
         raise ValueError(
             f"Model '{model.name}' has no noise to draw. Convert it with nib_tfp.bottleneck and train that."
         )
-    batches.require_finite(x)
+    examples = batches.Examples(columns.for_model(model, x))
     kinds = tasks.output_kinds(model, outputs)
-    sampler = backend.compiled_for(model, tuple(kinds), functools.partial(_moments, kinds=kinds), suits_xla(model))
+    function, xla = functools.partial(_moments, kinds=kinds), suits_xla(model)
     seed_word = seed_word_for(seed)
     results, layout = [], None
-    for inputs, _ in batches.batches(x, None, batch_size):
+    for inputs, _, _ in examples.batches(batch_size):
+        dense = batches.is_dense(inputs)
+        sampler = backend.compiled_for(model, (*kinds, dense), function, xla and dense)
         layout, moments = sampler(batches.as_tensors(inputs), ops.convert_to_tensor([seed_word, draws], "int32"))
         results.append(keras.tree.map_structure(ops.convert_to_numpy, moments))
     if not results:
         raise ValueError("The data set is empty.")
     predictions = []
     joined = keras.tree.map_structure(lambda *parts: np.concatenate(parts), *results)
-    noises = getattr(model, "observation_noise", None) or [None] * len(joined)
+    noises = observations.current(model) or [None] * len(joined)
     for (mean, variance, entropy), kind, noise in zip(joined, _for_each(kinds, joined), noises, strict=True):
         predictions.append(Prediction(mean, variance, kind, None if kind in (None, "values") else entropy, noise))
     return keras.tree.pack_sequence_as(layout, predictions)
-
-
-def calibrate(model: keras.Model, x: Any, y: Any = None, held_out: bool = True) -> None:
-    """Measures a regression model's observation noise, which `Prediction.interval` needs, and keeps it in the model.
-
-    A model from `bottleneck` does this at the end of `fit`: on the validation data if there is any, else on the
-    training data, whose errors are too small and are corrected for that (`held_out=False`).
-
-    >>> from nib_tfp.layers import NoisyDense
-    >>> model = keras.Sequential([keras.Input((2,)), NoisyDense(1)])
-    >>> calibrate(model, np.ones((20, 2)), np.arange(20.0))
-    >>> lower, upper = predict(model, np.ones((5, 2))).interval(0.9)
-    """
-    if isinstance(x, Iterator):
-        x = x if (first := next(x, None)) is None else itertools.chain([first], [first], x)  # The next line reads one.
-    # Large examples hold many values each, so fewer of them will do.
-    values = sum(np.size(part) for part in keras.tree.flatten(batches.rows(batches.sample(x, y, 1), slice(1))))
-    total = 0 if batches.is_stream(x) else batches.size(batches.sample(x, y, 2**62)[0])
-    x, y = batches.sample(x, y, int(np.clip(_CALIBRATION_VALUES // values, 64, _CALIBRATION_EXAMPLES)))
-    # A model cannot have fitted the noise in its examples by more than it has learned about each.
-    nats_per_example = report(model).realized_bits * np.log(2) / max(total, batches.size(x))
-    if y is None:
-        raise ValueError("`calibrate` needs targets. Pass `y`, or a data set of (x, y) batches.")
-    noises: list[Any] = []
-    predictions = keras.tree.flatten(predict(model, x, seed=0, batch_size=128))
-    for prediction, targets in zip(predictions, targets_by_output(model, y), strict=True):
-        if prediction.expected_entropy is not None or targets is None or targets.size != prediction.mean.size:
-            noises.append(None)
-            continue
-        columns = prediction.mean.shape[-1] if prediction.mean.ndim > 1 else 1
-        error = np.mean(np.reshape((targets.reshape(prediction.mean.shape) - prediction.mean) ** 2, (-1, columns)), 0)
-        spread = np.mean(np.reshape(prediction.variance, (-1, columns)), 0) + 1e-30
-        if not held_out:
-            # For a Gaussian posterior, the error on new data exceeds that on training data by twice its variance.
-            error = error + np.minimum(2 * spread, error * min(1, 2 * nats_per_example))
-        # A fixed noise can exceed the real error. Then only a share of it counts.
-        share = np.minimum(1, 0.5 * error / spread)
-        noises.append({"variance": (error - share * spread).tolist(), "share": share.tolist()})
-    # Past Keras' tracking, which would take the list for state.
-    object.__setattr__(model, "observation_noise", noises)
-
-
-def targets_by_output(model: keras.Model, y: Any) -> list[Any]:
-    """Returns the targets in the order of the model's flattened outputs."""
-    if isinstance(y, dict) and not isinstance(getattr(model, "output", {}), dict):
-        return [y.get(name) for name in model.output_names]
-    return keras.tree.flatten(y)
 
 
 def seed_word_for(seed: int | None) -> int:

@@ -5,10 +5,11 @@ import math
 
 import keras
 
-from nib_tfp import allocation, learned_state, structure
+from nib_tfp import allocation, exposure, structure
 from nib_tfp.layers import ActivationBottleneck, Noisy
+from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.layers.options import count
-from nib_tfp.layers.weight import FRESH, NoisyWeight
+from nib_tfp.layers.weight import FRESH, ORIGINS, NoisyWeight
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +21,8 @@ class LayerBits:
     parameters: int
     nominal_bits: float
     realized_bits: float
+    #: What the prior is centred on: "fresh" values, "trained" ones, or ones "declared" to come from other data.
+    origin: str = "fresh"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Report:
     activation_bits: dict[str, float]
     pretrained: bool
     train_size: int | None
+    #: The same for what was declared, with `pretrained`, to come from other data.
+    declared: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def parameters(self) -> int:
@@ -64,6 +69,9 @@ class Report:
         priors = {row.prior for row in self.layers}
         reasons = {
             "some learned values have no noise": bool(self.unprotected),
+            "trained weights may have seen the data (if they did not, say so with `pretrained`)": any(
+                row.origin == "trained" for row in self.layers
+            ),
             "the Gaussian prior does not cap the weights": "gaussian" in priors,
             "a learned scale can shrink": "learned" in priors,
             "the capacity is infinite": math.isinf(self.nominal_bits),
@@ -77,27 +85,31 @@ class Report:
     def __str__(self) -> str:
         rows = [dataclasses.astuple(row) for row in self.layers]
         if self.stored_bits:
-            rows.append(("output scale", "stored", self.stored_bits // 32, self.stored_bits, self.stored_bits))
-        rows.append(("total", "", self.parameters, self.nominal_bits, self.realized_bits))
+            rows.append(("without noise", "stored", self.stored_bits // 32, self.stored_bits, self.stored_bits, ""))
+        rows.append(("total", "", self.parameters, self.nominal_bits, self.realized_bits, ""))
         width = max(len(row[0]) for row in rows)
         lines = [
-            f"{'layer':{width}}  {'prior':8}  parameters  nominal bits  per parameter  realized bits  per parameter"
+            f"{'layer':{width}}  {'prior':8}  {'start':8}  parameters  nominal bits  per parameter"
+            "  realized bits  per parameter"
         ]
         lines += [
-            f"{name:{width}}  {prior:8}  {size:10,}  {nominal:12,.0f}  {nominal / max(size, 1):13.3f}"
+            f"{name:{width}}  {prior:8}  {start:8}  {size:10,}  {nominal:12,.0f}  {nominal / max(size, 1):13.3f}"
             f"  {realized:13,.0f}  {realized / max(size, 1):13.3f}"
-            for name, prior, size, nominal, realized in rows
+            for name, prior, size, nominal, realized, start in rows
         ]
         if self.train_size:
             lines.append(
                 f"{self.bits_per_example:,.1f} nominal bits for each of {self.train_size:,} training examples."
             )
         lines += [
-            f"Activations of {name}: at most {bits:g} bits per unit." for name, bits in self.activation_bits.items()
+            f"Activations of {name}: at most {bits:g} bits per unit, under a noise that `strip` and exports take out."
+            for name, bits in self.activation_bits.items()
         ]
         lines += [f"Unprotected ({kind}): {name}" for name, kind in self.unprotected.items()]
+        if self.declared:
+            lines.append(f"Declared to come from other data: {exposure.some(list(self.declared))}")
         if self.guaranteed:
-            beyond = ", beyond what the trained weights knew" * self.pretrained
+            beyond = ", beyond what the declared values knew" * self.pretrained
             lines.append(
                 f"Guarantee: one noisy draw holds at most {math.ceil(self.nominal_bits):,} bits about the data{beyond}."
             )
@@ -117,27 +129,38 @@ def report(model: keras.Layer, train_size: int | None = None) -> Report:
     """
     if not model.weights:
         raise ValueError(f"Model '{model.name}' has no weights yet. Build it, or call it on a batch.")
-    groups: dict[tuple[int, str], list[NoisyWeight]] = {}
+    weights, found = noisy_weights(model), exposure.check(model)
+    return Report(
+        layer_bits(model),
+        allocation.stored_bits(model),
+        {item.name: item.kind for item in found.unprotected},
+        {layer.name: layer.bits for layer in structure.find(model, ActivationBottleneck)},
+        any(weight.origin != FRESH for weight in weights) or bool(found.declared),
+        next((w.options.train_size for w in weights), None) if train_size is None else count("train_size", train_size),
+        {item.name: item.kind for item in found.declared},
+    )
+
+
+def layer_bits(model: keras.Layer) -> tuple[LayerBits, ...]:
+    """Returns the rows of a report, without its check of what has seen the data."""
+    groups: dict[tuple[int, str, int], list[NoisyWeight]] = {}
     for layer in structure.find(model, Noisy):
         for weight in layer.noisy_weights:
             name = weight.owner_name if isinstance(layer.layer, keras.Model) else layer.name
-            groups.setdefault((id(layer), name), []).append(weight)
-    rows = tuple(
+            groups.setdefault((id(layer), name, weight.origin), []).append(weight)
+    return tuple(
         LayerBits(
             name,
             "learned" if weights[0].options.learned else weights[0].options.prior,
             sum(weight.size for weight in weights),
             sum(weight.nominal_bits for weight in weights),
             sum(weight.realized_bits for weight in weights),
+            ORIGINS[origin],
         )
-        for (_, name), weights in groups.items()
+        for (_, name, origin), weights in groups.items()
     )
-    weights = [weight for group in groups.values() for weight in group]
-    return Report(
-        rows,
-        allocation.stored_bits(model),
-        {item.name: item.kind for item in learned_state.uncovered(model)},
-        {layer.name: layer.bits for layer in structure.find(model, ActivationBottleneck)},
-        any(weight.origin != FRESH for weight in weights),
-        next((w.options.train_size for w in weights), None) if train_size is None else count("train_size", train_size),
-    )
+
+
+def realized_bits(model: keras.Layer) -> float:
+    """Returns a report's `realized_bits` alone."""
+    return sum(weight.realized_bits for weight in noisy_weights(model)) + allocation.stored_bits(model)

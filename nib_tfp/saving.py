@@ -1,6 +1,7 @@
 """Exports that open with or without this package."""
 
 import dataclasses
+import keyword
 import re
 import shutil
 import warnings
@@ -11,9 +12,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from nib_tfp import backend, cards, copying, directories, structure
-from nib_tfp.reporting import report
-from nib_tfp.stripping import input_specs, strip
+from nib_tfp import backend, cards, columns, copying, directories, observations, structure
+from nib_tfp.reporting import Report, report
+from nib_tfp.stripping import for_export
 
 _NOISY_MODEL = "noisy.keras"
 _STOCK_MODEL = ("config.json", "metadata.json", "model.weights.h5")
@@ -29,7 +30,8 @@ def export(
 ) -> None:
     """Writes a directory that `keras.models.load_model`, `tf.saved_model.load` and `nib_tfp.load` all open.
 
-    The first two get `strip(model, draws)` and do not need this package. The directory appears whole or not at all.
+    The first two get `strip(model, draws)`, in float32, and do not need this package. Each export draws anew, so score
+    the model that they load. The directory appears whole or not at all.
     `overwrite` replaces only an earlier export, and keeps any files that were added to it. `card` adds entries to
     card.json, and `files` adds files by name.
 
@@ -44,35 +46,89 @@ def export(
         raise ValueError(
             "An export holds a SavedModel, which needs TensorFlow. Here, use nib_tfp.strip(model).save(...)."
         )
-    path = Path(path).expanduser().resolve()
-    cards.check_replaceable(path, overwrite)
+    check_place(path, overwrite)
     if not all(np.isfinite(keras.ops.convert_to_numpy(weight)).all() for weight in model.trainable_weights):
-        raise ValueError(f"Model '{model.name}' has weights that are NaN or infinite. Train it again at a lower rate.")
-    stock, summary = strip(model, draws), report(model)
-    entries = {
-        "settings": {},
-        "data": None,
-        **(card or {}),
-        "draws": draws,
-        "capacity": {
-            **{name: getattr(summary, name) for name in ("parameters", "nominal_bits", "realized_bits", "guaranteed")},
-            **{name: value for name, value in dataclasses.asdict(summary).items() if name != "train_size"},
-            "covers": "one noisy draw of the weights; not the mean weights, nor an average of draws",
-        },
-        "observation_noise": getattr(model, "observation_noise", None),
-        "compile": model.get_compile_config() if model.compiled else None,
-    }
-    with directories.replacing(path) as staging:
-        earlier = cards.check_replaceable(path, overwrite)
+        raise ValueError(
+            f"Model '{model.name}' has weights that are NaN or infinite. Check its data for such values, "
+            "or train it again at a lower rate."
+        )
+    Shipment.of(model, draws).write(path, overwrite, card, files)
+
+
+def check_place(path: str | Path, overwrite: bool) -> dict[str, Any] | None:
+    """Returns the card of the export that is at `path`, if any, and raises an error if that may not be replaced."""
+    directories.recover(place := Path(path).expanduser().resolve())
+    return cards.check_replaceable(place, overwrite)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shipment:
+    """A noisy model and the stock model that stands for it: drawn once, so that what is scored is what is written."""
+
+    model: keras.Model
+    stock: keras.Model
+    draws: int
+
+    @classmethod
+    def of(cls, model: keras.Model, draws: int = 0) -> "Shipment":
+        return cls(model, for_export(model, draws), draws)
+
+    def write(
+        self,
+        path: str | Path,
+        overwrite: bool = False,
+        card: Mapping[str, Any] | None = None,
+        files: Mapping[str, bytes] | None = None,
+    ) -> Report:
+        """Writes the export, and returns the report that is on its card."""
+        path, summary = Path(path).expanduser().resolve(), report(self.model)
+        totals = ("parameters", "nominal_bits", "realized_bits", "guaranteed", "doubts")
+        gaps = self._gaps(summary)
+        covers = "the stock model, which is one draw from the system's entropy; not the mean weights in noisy.keras"
+        entries = {
+            "settings": {},
+            "data": None,
+            **(card or {}),
+            "draws": self.draws,
+            "capacity": {
+                **{name: getattr(summary, name) for name in totals},
+                **{name: value for name, value in dataclasses.asdict(summary).items() if name != "train_size"},
+                "covers_stock_model": not gaps,
+                "covers": f"one noisy draw at most, and not the stock model: {'; '.join(gaps)}" if gaps else covers,
+            },
+            "observation_noise": observations.current(self.model),
+            "compile": self.model.get_compile_config() if self.model.compiled else None,
+        }
+        with directories.replacing(path) as staging:
+            earlier = cards.check_replaceable(path, overwrite)
+            self._write_models(staging)
+            for name, content in (files or {}).items():
+                (staging / name).write_bytes(content)
+            cards.write_card(staging, entries)
+            if earlier is not None:
+                _keep_added_files(path, staging, earlier)
+        return summary
+
+    def rehearse(self, path: Path) -> int:
+        """Writes the models where `write` would first, and removes them again. Returns their size in bytes."""
+        with directories.replacing(path.expanduser().resolve(), commit=False) as staging:
+            self._write_models(staging)
+            return sum((staging / name).stat().st_size for name in directories.contents(staging))
+
+    def _write_models(self, folder: Path) -> None:
         # An uncompiled copy, because the optimizer's state would triple the size.
-        copying.copy_layer(model).save(staging / _NOISY_MODEL)
-        keras.saving.save_model(stock, staging, zipped=False)
-        _write_saved_model(stock, staging)
-        for name, content in (files or {}).items():
-            (staging / name).write_bytes(content)
-        cards.write_card(staging, entries)
-        if earlier is not None:
-            _keep_added_files(path, staging, earlier)
+        copying.copy_layer(self.model).save(folder / _NOISY_MODEL)
+        keras.saving.save_model(self.stock, folder, zipped=False)
+        _write_saved_model(self.stock, folder)
+
+    def _gaps(self, summary: Report) -> list[str]:
+        """Returns why the capacity is no bound on what the stock model holds."""
+        reasons = {
+            "it holds the mean weights": self.draws == 0,
+            "it is an average of draws": self.draws > 1,
+            "its ActivationBottleneck is a tanh without noise": bool(summary.activation_bits),
+        }
+        return [*(reason for reason, holds in reasons.items() if holds), *summary.doubts]
 
 
 def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> keras.Model:
@@ -86,7 +142,8 @@ def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> kera
     folder = Path(path).expanduser()
     card = cards.read_card(folder)
     model = keras.saving.load_model(cards.verify(folder, card, _NOISY_MODEL), custom_objects, False, safe_mode=True)
-    object.__setattr__(model, "observation_noise", card.get("observation_noise"))
+    observations.keep(model, card.get("observation_noise"))
+    columns.attach(model, card.get("columns"))
     if card.get("compile"):
         try:
             model.compile(**keras.saving.deserialize_keras_object(card["compile"], custom_objects, safe_mode=True))
@@ -108,7 +165,10 @@ def load_stock(path: str | Path) -> keras.Model:
 
 def _write_saved_model(stock: keras.Model, folder: Path) -> None:
     tf = backend.tf
-    specs = keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype, _identifier(x.name)), input_specs(stock))
+    symbols = structure.input_specs(stock)
+    flat_inputs = keras.tree.flatten(symbols)
+    named_inputs = zip(flat_inputs, identifiers([x.name for x in flat_inputs]), strict=True)
+    specs = keras.tree.pack_sequence_as(symbols, [tf.TensorSpec(x.shape, x.dtype, name) for x, name in named_inputs])
 
     def serve(inputs: Any) -> Any:
         return stock(inputs, training=False)
@@ -121,7 +181,7 @@ def _write_saved_model(stock: keras.Model, folder: Path) -> None:
             return outputs
         if not structure.is_graph(stock) or len(set(names)) != len(flat):
             names = [f"output_{i}" for i in range(len(flat))]
-        return dict(zip(map(_identifier, names), flat, strict=True))
+        return dict(zip(identifiers(names, for_inputs=False), flat, strict=True))
 
     archive = keras.export.ExportArchive()
     archive.track(stock)
@@ -133,13 +193,18 @@ def _write_saved_model(stock: keras.Model, folder: Path) -> None:
         raise OSError(f"The SavedModel could not be written: {error.message}") from error
 
 
-def _identifier(name: str) -> str:
-    return re.sub(r"\W", "_", name, flags=re.ASCII)
+def identifiers(names: list[str], for_inputs: bool = True) -> list[str]:
+    """Returns distinct names that a signature takes. Its inputs become the parameters of a Python method."""
+    found: list[str] = []
+    for name in (re.sub(r"\W", "_", name, flags=re.ASCII) for name in names):
+        while name in found or (for_inputs and (keyword.iskeyword(name) or name == "self" or not name[:1].isalpha())):
+            name = f"input_{name}" if for_inputs else f"{name}_"
+        found.append(name)
+    return found
 
 
 def _keep_added_files(old: Path, new: Path, card: dict[str, Any]) -> None:
-    for file in old.rglob("*"):
-        name = file.relative_to(old)
-        if (file.is_symlink() or file.is_file()) and name.as_posix() not in card["files"] and not (new / name).exists():
+    for name in directories.contents(old):
+        if name.as_posix() not in card["files"] and not (new / name).exists():
             (new / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(file, new / name, follow_symlinks=False)
+            shutil.copy2(old / name, new / name, follow_symlinks=False)

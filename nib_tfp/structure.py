@@ -1,5 +1,7 @@
 """Finding the layers inside a model, and who owns which weight."""
 
+import itertools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -80,6 +82,50 @@ def output_layers(model: keras.Layer) -> list[keras.Layer]:
         return output_layers(model.layers[-1])
     sources = [tensor._keras_history for tensor in model.outputs]
     return [output_layers(s.operation)[s.tensor_index] if is_graph(s.operation) else s.operation for s in sources]
+
+
+def input_specs(model: keras.Layer, dtype: str = "float32", free_batch: bool = True) -> Any:
+    """Returns symbolic inputs for `model`. `dtype` is for one that keeps only its inputs' shapes.
+
+    A layer that passes its inputs straight to another says so in `inner_model()`.
+    """
+    if getattr(model, "inputs", None) and (is_graph(model) or hasattr(model, "operations")):
+        inputs = model.inputs[0] if isinstance(model, keras.Sequential) and len(model.inputs) == 1 else model.input
+
+        def like(x: keras.KerasTensor) -> keras.KerasTensor:
+            forms = {} if free_batch else {"batch_size": x.shape[0], "sparse": x.sparse, "ragged": x.ragged}
+            return keras.Input(x.shape[1:], dtype=x.dtype, name=x.name, **forms)
+
+        return keras.tree.map_structure(like, inputs)
+    if hasattr(model, "inner_model"):
+        return input_specs(model.inner_model(), dtype, free_batch)
+    if "input_shape" not in (config := model.get_build_config() or {}):
+        raise ValueError(f"The input shape of '{model.name}' is unknown. Call it once on a single batch argument.")
+    names = (f"input_{i}" for i in itertools.count())
+
+    def of_shape(shape: Any) -> keras.KerasTensor:
+        return keras.Input(shape[1:], None if free_batch else shape[0], dtype=dtype, name=next(names))
+
+    return keras.tree.map_shape_structure(of_shape, config["input_shape"])
+
+
+def free_input_names(inputs: Any, outputs: Any) -> None:
+    """Renames each operation between `inputs` and `outputs` that has an input's name, which Keras would refuse."""
+    starts = keras.tree.flatten(inputs)
+    names, seen, pending = {tensor.name for tensor in starts}, set(map(id, starts)), keras.tree.flatten(outputs)
+    while pending:
+        if id(tensor := pending.pop()) not in seen:
+            seen.add(id(tensor))
+            operation, index, _ = tensor._keras_history
+            pending += operation._inbound_nodes[index].input_tensors
+            while operation.name in names:
+                operation.name += "_"
+
+
+def cause(error: BaseException) -> str:
+    """Returns an error's message in one line, without the list of arguments that Keras adds."""
+    text = re.sub(r"\x1b\[\d+m|Exception encountered when calling .*", "", str(error).split("Arguments received by")[0])
+    return " ".join(text.split())[:300] or type(error).__name__
 
 
 def custom_objects(model: keras.Layer) -> dict[str, Any]:

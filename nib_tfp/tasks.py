@@ -1,5 +1,7 @@
 """Telling what a model's outputs mean."""
 
+import itertools
+import math
 from typing import Any
 
 import keras
@@ -12,7 +14,7 @@ from nib_tfp.layers import Noisy
 
 #: One distribution over the last axis, a separate yes or no for each unit, or plain numbers.
 KINDS = ("probabilities", "logits", "binary_probabilities", "binary_logits", "values")
-_REGRESSION_LOSSES = ("meansquared", "meanabsolute", "mse", "mae", "mape", "msle", "huber", "logcosh")
+_REGRESSION_LOSSES = ("meansquared", "meanabsolute", "huber", "logcosh")
 
 
 def output_kinds(model: keras.Model, stated: Any = None) -> list[str | None]:
@@ -41,17 +43,59 @@ def activation_name(layer: Any) -> str:
 
 
 def _kind(layer: Any, loss: Any) -> str | None:
-    name = (loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)).lower().replace("_", "")
     activation = activation_name(layer)
-    if name.startswith(_REGRESSION_LOSSES) and activation != "softmax":
+    loss = keras.losses.get(loss) if isinstance(loss, str) else loss
+    # Only Keras' own losses are known by name. What a user's function is called says nothing.
+    stock = [c for c in (loss, *type(loss).__mro__) if str(getattr(c, "__module__", "")).startswith("keras.")]
+    name = next((c.__name__ for c in stock if hasattr(c, "__name__")), "").lower().replace("_", "")
+    is_own = loss is not None and name in ("", "loss", "lossfunctionwrapper", "kerassaveable")
+    if activation != "softmax" and (_measures_distance(loss, layer) if is_own else name.startswith(_REGRESSION_LOSSES)):
         return "values"
-    prefix = "binary_" * (name.startswith(("binary", "bce")) or (activation == "sigmoid" and "categorical" not in name))
+    prefix = "binary_" * (name.startswith("binary") or (activation == "sigmoid" and "categorical" not in name))
     if activation in ("softmax", "sigmoid"):
         return prefix + "probabilities"
-    if "crossentropy" in name or name in ("bce", "cce"):
+    if "crossentropy" in name:
         settings = loss.get_config() if hasattr(loss, "get_config") else {}
         return prefix + ("logits" if settings.get("from_logits") else "probabilities")
     return "logits" if activation == "log_softmax" else None
+
+
+def _measures_distance(loss: Any, layer: Any) -> bool:
+    """Returns whether a user's loss is least where outputs equal targets, and follows only their difference."""
+    try:
+        shape = [size or 2 for size in layer.output.shape]
+    except (AttributeError, ValueError):
+        shape = [2, 1]
+    targets, error = np.random.default_rng(0).uniform(0.1, 0.4, (2, *shape)).astype("float32")
+    try:
+        exact, off, moved = (
+            float(ops.mean(loss(ops.convert_to_tensor(targets + shift), ops.convert_to_tensor(targets + shift + miss))))
+            for shift, miss in ((0, 0), (0, error), (0.2, error))
+        )
+    except Exception:  # It expects something else.
+        return False
+    return exact < off and math.isclose(off, moved, rel_tol=1e-3)
+
+
+def by_output(model: keras.Model, y: Any, weights: Any) -> list[tuple[Any, Any]]:
+    """Returns the targets and their weights in the order of the model's flattened outputs."""
+
+    def ordered(nest: Any) -> list[Any]:
+        if isinstance(nest, dict) and not isinstance(getattr(model, "output", {}), dict):
+            return [nest.get(name) for name in model.output_names]
+        return keras.tree.flatten(nest)
+
+    return [(targets, weight) for targets, weight in itertools.zip_longest(ordered(y), ordered(weights))]
+
+
+def column_means(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Returns the mean of each entry of the last axis, with sample weights for the rows or for their steps too."""
+    values = np.asarray(values[:, None] if values.ndim == 1 else values, np.float64)
+    weights = np.ones(1) if weights is None else weights.reshape(weights.shape[: values.ndim])
+    weights = np.broadcast_to(weights.reshape(*weights.shape, *[1] * (values.ndim - weights.ndim)), values.shape)
+    others = tuple(range(values.ndim - 1))
+    with np.errstate(invalid="ignore"):
+        return np.where(weights != 0, weights * values, 0).sum(others) / weights.sum(others)
 
 
 def single_kind(model: keras.Model, stated: Any = None) -> str | None:

@@ -55,7 +55,7 @@ class CapacityHyperModel(keras_tuner.HyperModel):
             self.ranges["prior_scale"] = _range("prior_scale", *prior_scales)
         if fixed := sorted({*self.ranges, "noise_scale", "total_bits"} & set(options)):
             raise ValueError(f"The search sets {fixed}. Leave that out, and give a range instead.")
-        checked = Options(**{name: value for name, value in options.items() if hasattr(Options, name)})
+        checked = Options(**{n: value for n, value in options.items() if hasattr(Options, n) and n != "pretrained"})
         if checked.learned:
             raise ValueError(
                 'A learned scale sets its own capacity, so there are no bits to search. Use scale="fixed".'

@@ -1,6 +1,7 @@
 """A variational autoencoder that trains by `fit`."""
 
 import functools
+import json
 import math
 from typing import Any
 
@@ -8,9 +9,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp import backend, batches, structure
+from nib_tfp import backend, batches, structure, vae_units
 from nib_tfp.backend import Tensor
-from nib_tfp.compiling import ChoosesXLA, suits_xla
+from nib_tfp.compiling import suits_xla
+from nib_tfp.fitting import ChecksData, Data
 from nib_tfp.layers import ActivationBottleneck, GaussianLatent, Noisy, generator, options
 from nib_tfp.layers.exactness import exact_per_example
 from nib_tfp.layers.latent import latent_kl_nats, split_latent
@@ -19,16 +21,19 @@ from nib_tfp.prediction import seed_word_for
 
 
 @keras.saving.register_keras_serializable("nib_tfp")
-class VAE(ChoosesXLA, keras.Model):
-    """A VAE on images in [0, 1]. Compile it with an optimizer and no loss; its loss is in nats per example.
+class VAE(ChecksData, keras.Model):
+    """A VAE on images or table rows. Compile it with an optimizer and no loss; its loss is in nats per example.
 
     Args:
         encoder: A model from images to `[mean, log_variance]`; with `latent_bits`, to one tensor.
         decoder: A model from latents to each pixel's logit. The pixel's mean is the sigmoid of that.
         beta: The weight of the latent's KL.
         latent_bits: A hard cap on each latent component, by an `ActivationBottleneck` in place of the KL.
-        likelihood: "bernoulli", which reads pixels above 0.5 as 1, or "gaussian".
-        pixel_scale: The Gaussian likelihood's standard deviation.
+        likelihood: "bernoulli", for values from 0 to 1, which reads those above 0.5 as 1; or "gaussian", for any. If
+            the first `fit` has values outside that range, a Gaussian VAE standardizes each column or channel, and the
+            decoder gives standardized means in place of logits. `report` counts those numbers as stored.
+        pixel_scale: The Gaussian likelihood's standard deviation, in the data's units. By default 0.1, or a tenth of
+            a standardized column's own.
 
     >>> from nib_tfp.layers import NoisyDense
     >>> encoder = keras.Sequential([keras.Input((6,)), NoisyDense(4, bits=2)])
@@ -47,10 +52,11 @@ class VAE(ChoosesXLA, keras.Model):
         beta: float = 1.0,
         latent_bits: float | None = None,
         likelihood: str = "bernoulli",
-        pixel_scale: float = 0.1,
+        pixel_scale: float | None = None,
         seed: int | None = None,
         **kwargs: Any,
     ) -> None:
+        units = kwargs.pop("units", None)
         super().__init__(**{"name": "vae", **kwargs, "dtype": encoder.variable_dtype})
         if likelihood not in ("bernoulli", "gaussian"):
             raise ValueError(f'`likelihood` must be "bernoulli" or "gaussian". Received: likelihood={likelihood!r}')
@@ -60,7 +66,8 @@ class VAE(ChoosesXLA, keras.Model):
             raise ValueError("The decoder must return logits. Remove its last sigmoid: the VAE applies it.")
         self.encoder, self.decoder = encoder, decoder
         self.beta, self.latent_bits, self.likelihood_name, self.seed = beta, latent_bits, likelihood, seed
-        self.pixel_scale = options.positive("pixel_scale", pixel_scale)
+        self.pixel_scale = None if pixel_scale is None else options.positive("pixel_scale", pixel_scale)
+        self.units = vae_units.Units.from_config(units)
         common = {"seed": seed, "dtype": self.dtype, "name": "latent"}
         if latent_bits is None:
             self.sampler = GaussianLatent(beta, **common)
@@ -72,13 +79,34 @@ class VAE(ChoosesXLA, keras.Model):
 
     def call(self, images: Tensor, training: bool | None = None) -> Tensor:
         pixels = self._pixels(images)
-        logits = self._decode(self.sampler(self.encoder(pixels, training=training), training=training), training)
+        logits = self._decode(
+            self.sampler(self.encoder(self.units.standardized(pixels), training=training), training=training), training
+        )
         self.add_loss(backend.as_loss(-ops.mean(self._log_likelihood(pixels, logits))))
-        return ops.sigmoid(logits)
+        return self.units.means(logits)
+
+    def before_training(self, data: Data) -> None:
+        self.adapt_units(data.training)
+        if self.likelihood_name == "bernoulli":
+            vae_units.require_pixels(data.validation)
+
+    def adapt_units(self, parts: list[batches.Batch]) -> None:
+        if self.likelihood_name == "bernoulli":
+            vae_units.require_pixels(parts, to_train=True)
+        elif self.units.is_default and not (units := vae_units.Units.of(parts, self)).is_default:
+            self.units = units
+            backend.forget_compiled(self)
+
+    @property
+    def stored_numbers(self) -> list[np.ndarray]:
+        return self.units.numbers
+
+    def inner_model(self) -> keras.Layer:
+        return self.encoder
 
     def latent(self, images: Tensor) -> Any:
         """Returns the TFP distribution of the latent for these images, at the encoder's mean weights."""
-        return self.sampler.posterior(self.encoder(self._pixels(images)))
+        return self.sampler.posterior(self.encoder(self.units.standardized(self._pixels(images))))
 
     def likelihood(self, latents: Tensor) -> Any:
         """Returns the TFP distribution of whole images for these latents, at the decoder's mean weights."""
@@ -86,9 +114,8 @@ class VAE(ChoosesXLA, keras.Model):
 
         logits = self._decode(latents, False)
         is_binary = self.likelihood_name == "bernoulli"
-        pixels = (
-            tfd.Bernoulli(logits, dtype=self.dtype) if is_binary else tfd.Normal(ops.sigmoid(logits), self.pixel_scale)
-        )
+        means, spread = self.units.means(logits), self.units.spread(logits, self.pixel_scale)
+        pixels = tfd.Bernoulli(logits, dtype=self.dtype) if is_binary else tfd.Normal(means, spread)
         return tfd.Independent(pixels, len(logits.shape) - 1)
 
     def elbo(self, images: Any, weight_noise: bool = True, samples: int = 8, seed: int | None = 0) -> np.ndarray:
@@ -105,20 +132,22 @@ class VAE(ChoosesXLA, keras.Model):
 
     def _bounds(self, images: Any, weight_noise: bool, samples: int, seed: int | None) -> np.ndarray:
         samples, seed_word = options.count("samples", samples), seed_word_for(seed)
-        batches.require_finite(images)
         function = functools.partial(VAE._batch_bounds, weight_noise=weight_noise)
         run = backend.compiled_for(self, weight_noise, function, suits_xla(self))
-        results = [
-            run(batches.as_tensors(batch), ops.convert_to_tensor([seed_word, i * samples, samples], "int32"))
-            for i, (batch, _) in enumerate(batches.batches(images, None, 500))
-        ]
+        results, done = [], 0
+        for i, batch in enumerate(batches.Examples(images).batches(500)):
+            if self.likelihood_name == "bernoulli":
+                vae_units.require_pixels([batch], first_row=done)
+            request = ops.convert_to_tensor([seed_word, i * samples, samples], "int32")
+            results.append(run(batches.as_tensors(batches.dense(batch.x)), request))
+            done += batches.size(batch)
         return np.concatenate([ops.convert_to_numpy(result) for result in results], axis=1)
 
     def _batch_bounds(self, images: Tensor, request: Tensor, weight_noise: bool) -> Tensor:
         """Returns the ELBO and the importance-weighted bound. `request` is `[seed, first draw, samples]`."""
         noisy = structure.find(self.decoder, Noisy) if weight_noise else []
         pixels = self._pixels(images)
-        mean, log_variance = self._posterior(self.encoder(pixels, training=False))
+        mean, log_variance = self._posterior(self.encoder(self.units.standardized(pixels), training=False))
         # The KL is to the latent's prior: a unit Gaussian, or the widest that a capped latent can fill.
         log_prior = 0.0 if self.latent_bits is None else math.log1p(self.sampler.noise_scale**2)
         kl = latent_kl_nats(mean * math.exp(-log_prior / 2), log_variance - log_prior)
@@ -153,8 +182,9 @@ class VAE(ChoosesXLA, keras.Model):
         pixels, logits = (ops.reshape(t, (-1, math.prod(logits.shape[1:]))) for t in (pixels, logits))
         if self.likelihood_name == "bernoulli":
             return _sum_each(pixels * logits - ops.softplus(logits))
-        squares = ops.square((pixels - ops.sigmoid(logits)) / self.pixel_scale)
-        return _sum_each(-squares / 2 - math.log(self.pixel_scale * math.sqrt(2 * math.pi)))
+        spread = self.units.spread(logits, self.pixel_scale)
+        squares = ops.square((pixels - self.units.means(logits)) / spread)
+        return _sum_each(-squares / 2 - ops.log(spread * math.sqrt(2 * math.pi)))
 
     def with_halves(self, encoder: keras.Model, decoder: keras.Model) -> "VAE":
         """Returns a VAE with the same settings around other halves."""
@@ -164,16 +194,33 @@ class VAE(ChoosesXLA, keras.Model):
         """Returns a functional model from images to reconstruction means, around halves without our layers."""
         encoder.name, decoder.name = "encoder_network", "decoder_network"
         pixels = keras.Input(encoder.inputs[0].shape[1:], name="images")
-        encoder = keras.Model(pixels, self._posterior(encoder(self._pixels(pixels))), name="encoder")
+        encoder = keras.Model(
+            pixels, self._posterior(encoder(self.units.standardized(self._pixels(pixels)))), name="encoder"
+        )
         latents = keras.Input(encoder.outputs[0].shape[1:], name="latents")
-        decoder = keras.Model(latents, ops.sigmoid(ops.cast(decoder(latents), self.dtype)), name="decoder")
+        decoder = keras.Model(latents, self.units.means(ops.cast(decoder(latents), self.dtype)), name="decoder")
         images = keras.Input(pixels.shape[1:], name="images")
         reconstruction = keras.layers.Identity(name="reconstruction", dtype=self.dtype)(decoder(encoder(images)[0]))
         return keras.Model(images, reconstruction, name=self.name)
 
     def _settings(self) -> dict[str, Any]:
         names = ("beta", "latent_bits", "pixel_scale", "seed", "name")
-        return {"likelihood": self.likelihood_name, **{name: getattr(self, name) for name in names}}
+        settings = {"likelihood": self.likelihood_name, "units": self.units.get_config()}
+        return {
+            key: value
+            for key, value in (settings | {name: getattr(self, name) for name in names}).items()
+            if value is not None
+        }
+
+    def save_own_variables(self, store: Any) -> None:
+        if not self.units.is_default:
+            store["units"] = np.frombuffer(json.dumps(self.units.get_config()).encode(), np.uint8)
+
+    def load_own_variables(self, store: Any) -> None:
+        stored = json.loads(np.asarray(store["units"]).tobytes()) if "units" in set(store.keys()) else None
+        if stored != self.units.get_config():
+            self.units = vae_units.Units.from_config(stored)
+            backend.forget_compiled(self)
 
     def get_config(self) -> dict[str, Any]:
         halves = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in ("encoder", "decoder")}

@@ -12,7 +12,7 @@ from pathlib import Path
 import keras
 import numpy as np
 from keras import layers
-from support import as_numpy, dense_net, normal
+from support import as_numpy, chain, dense_net, normal
 
 import nib_tfp
 from nib_tfp.layers import ActivationBottleneck, GaussianLatent, Noisy, NoisyConv2D, NoisyDense
@@ -40,10 +40,6 @@ class WithoutConfig(Stored):
 def called(model):
     model(X)
     return model
-
-
-def chain(*parts):
-    return keras.Sequential([keras.Input((4,)), *parts])
 
 
 def small():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parent.parent
 as_numpy = keras.ops.convert_to_numpy
@@ -41,3 +42,16 @@ def python(*arguments, cwd, **environment):
     output = process.communicate(timeout=300)[0]
     assert process.returncode == 0, output
     return output
+
+
+def chain(*parts, shape=(4,)):
+    return keras.Sequential([keras.Input(shape), *parts])
+
+
+def refusal(main, arguments, capsys):
+    """Returns the one line with which a command stops."""
+    with pytest.raises(SystemExit) as stop:
+        main(arguments)
+    message = capsys.readouterr().err.splitlines()[-1]
+    assert stop.value.code and message.startswith("error: ")
+    return message

@@ -187,3 +187,60 @@ def test_train_certified_is_tight_valid_and_keeps_its_split(prior):
 def test_train_certified_refuses_a_trained_model():
     with pytest.raises(ValueError, match="trained already"):
         nib_tfp.train_certified(fitted(dense_net(), *blobs(), epochs=1), *blobs())
+
+
+def flips(count=200):
+    return normal(count, 150), np.random.default_rng(1).integers(2, size=count)
+
+
+def test_copies_are_no_evidence():
+    x, y = flips()
+    model = fitted(nib_tfp.bottleneck(dense_net(150, 2, width=8), bits=1), x, y, epochs=40)
+    copies = np.tile(x, (40, 1))[1:], np.tile(y, 40)[1:]
+    assert nib_tfp.certify(model, *copies, draws=8000, independent=True).error_bound < 0.5
+    certificate = nib_tfp.certify(model, *copies, draws=8000)
+    assert certificate.error_bound > 0.5 and (certificate.examples, certificate.copies) == (200, 7799)
+    assert "7,799 rows equal another" in str(certificate)
+
+
+def test_rows_that_are_equal_by_chance_still_count():
+    """Half of all examples are one row, on which the model errs. Without its copies the bound would be under 20%."""
+    x = np.concatenate([np.abs(normal(999, 1)) + 1, -np.ones((1000, 1))])
+    model = keras.Sequential([keras.Input((1,)), NoisyDense(1, "sigmoid", use_bias=False, noise_scale=0.1)])
+    model.layers[0].kernel.assign([[1.0]])
+    certificate = nib_tfp.certify(model, x, np.ones(1999), draws=2000)
+    assert certificate.error_bound > 0.5 and certificate.examples == 1999
+
+
+def test_rows_that_the_prior_saw_a_copy_of_do_not_certify():
+    x, y = flips(600)
+    rows = np.concatenate([np.arange(600), *[np.arange(200)] * 20])
+    result = nib_tfp.train_certified(dense_net(150, 2, width=64), x[rows], y[rows], epochs=1, draws=2000, seed=0)
+    assert result.certificate.copies and min(result.certificate.error_bound, result.holdout_bound) > 0.5
+
+
+def test_one_seed_gives_each_model_its_own_draws():
+    (x, y), model, errors = blobs(300), nib_tfp.bottleneck(dense_net()), []
+    for change in (0, 0, 1e-7, 1e-7):
+        model.weights[0].assign(model.weights[0] + change)
+        errors.append(nib_tfp.certify(model, x, y, draws=30_000, seed=0).empirical_error)
+    assert errors[0] == errors[1] and len(set(errors)) == 3
+
+
+def test_the_free_energy_refuses_what_has_seen_the_targets():
+    (x, y), energy = flips(), nib_tfp.free_energy
+    backbone = keras.layers.EinsumDense("ab,bc->ac", 16, "tanh", name="hidden")
+    trained = fitted(keras.Sequential([keras.Input((150,)), backbone, keras.layers.Dense(2, "softmax")]), x, y, 20)
+    converted = nib_tfp.bottleneck(trained, scale="learned", train_size=200)
+    trained.layers[0].trainable = False
+    on_backbone = keras.Sequential([keras.Input((150,)), trained.layers[0], keras.layers.Dense(2, "softmax")])
+    for model in (converted, nib_tfp.bottleneck(on_backbone, scale="learned", train_size=200)):
+        for measure in (energy.estimate, lambda *arguments: energy.rank([arguments[0]], *arguments[1:])):
+            with pytest.raises(ValueError, match="pretrained=True"):
+                measure(model, x, y)
+    for search in (lambda: energy.rank([on_backbone], x, y), lambda: energy.prune(on_backbone, x, y)):
+        with pytest.raises(ValueError, match=r"hidden/kernel \(frozen\)"):
+            search()
+    new_x, new_y = normal(200, 150, seed=7), y
+    stream = tf.data.Dataset.from_tensor_slices((new_x, new_y)).batch(50)
+    assert energy.rank([on_backbone], stream, steps=50, pretrained=True)[0].free_energy.nats > 200 * np.log(2)

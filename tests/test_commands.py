@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import normal, python, start
+from support import normal, python, refusal, start
 
 import nib_tfp
 from nib_command import COMMANDS
@@ -30,14 +30,6 @@ def digits(tmp_path):
         (folder := tmp_path / "digits" / ("=zero", "one")[data.y[i]]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.uint8(255 * data.x[i, ..., 0])).resize((28 + i % 2, 28)).save(folder / f"{i}.png")
     return ["--data", "digits", "--image-size", "12"]
-
-
-def refusal(main, arguments, capsys):
-    with pytest.raises(SystemExit) as stop:
-        main(arguments)
-    message = capsys.readouterr().err.splitlines()[-1]
-    assert stop.value.code and message.startswith("error: ")
-    return message
 
 
 def test_help_and_wrong_flags_import_nothing_slow(tmp_path):

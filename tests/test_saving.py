@@ -40,9 +40,10 @@ def test_an_average_of_draws_exports_and_the_noisy_model_trains_on(tmp_path):
     model, (x, y) = nib_tfp.bottleneck(dense_net()), blobs()
     model.compile("adam", "sparse_categorical_crossentropy")
     nib_tfp.export(model, tmp_path / "out", draws=3)
-    np.testing.assert_allclose(
-        keras.models.load_model(tmp_path / "out")(x), nib_tfp.predict(model, x, 3, 0).mean, atol=1e-5
-    )
+    stock = keras.models.load_model(tmp_path / "out")
+    members = [stock.get_layer(f"draw_{i}")(x) for i in range(3)]
+    np.testing.assert_allclose(stock(x), np.mean(members, 0), atol=1e-5)
+    assert not np.allclose(members[0], members[1])
     losses = nib_tfp.load(tmp_path / "out").fit(x, y, epochs=8, verbose=0).history["loss"]
     assert losses[-1] < losses[0]
 
@@ -142,5 +143,7 @@ def test_an_average_of_graphs_with_operations_and_lookups_opens_again(tmp_path):
     )
     noisy, x = nib_tfp.bottleneck(model), nib_tfp.batches.as_tensors([np.array([["a"], ["b"]]), normal(2, 3)])
     nib_tfp.export(noisy, tmp_path / "model", draws=3)
+    served = tf.saved_model.load(str(tmp_path / "model"))
+    np.testing.assert_allclose(keras.models.load_model(tmp_path / "model")(x), served.serve(x), atol=1e-5)
     expected = nib_tfp.predict(noisy, x, 3, seed=0).mean
-    np.testing.assert_allclose(keras.models.load_model(tmp_path / "model")(x), expected, atol=1e-5)
+    np.testing.assert_allclose(nib_tfp.strip(noisy, 3, seed=0)(x), expected, atol=1e-5)

@@ -25,6 +25,8 @@ def parser() -> flags.Parser:
     add("--draws", type=flags.count, help="draws behind the certificate (default: 150000, for a convnet 10000)")
     add("--delta", type=flags.probability, default=0.025, help="the chance that the examples mislead")
     add("--delta-draws", type=flags.probability, default=0.01, help="the chance that the draws mislead")
+    text = "declare that equal rows are chance and not copies, as in a table with few possible rows"
+    add("--independent", action="store_true", default=argparse.SUPPRESS, help=text)
     flags.add_run(found, steps=None, batch_size=128, learning_rate=2e-3)
     return found
 

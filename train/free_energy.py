@@ -79,6 +79,7 @@ def _prune(options: argparse.Namespace) -> None:
     path = Path(options.output or Path("saved_models", f"{Path(job.data.name).stem}_pruned"))
     description = output.describe("free_energy", options, job.data)
     with output.claim(path, description, options.overwrite) as folder:
+        output.rehearse(path, lambda: job.deployed(model))
         pruned = nib_tfp.free_energy.prune(
             model, x, y, steps=options.steps, seed=options.seed, verbose=True, checkpoints=folder
         )
@@ -87,7 +88,7 @@ def _prune(options: argparse.Namespace) -> None:
             name: value for name, value in vars(pruned).items() if name not in ("model", "scores", "scores_before")
         }
         found |= {name: vars(found[name]) for name in ("free_energy", "free_energy_before")}
-        nib_tfp.export(outcome.model, path, overwrite=True, card={**description, **outcome.card, "pruning": found})
+        output.publish(path, outcome.shipment, {**description, **outcome.card, "pruning": found})
     print("", pruned, "", *outcome.summary, f"Saved to {path}", sep="\n")
 
 

@@ -34,7 +34,7 @@ def _search(options: argparse.Namespace) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     found = parser()
-    options = found.parse_args(argv)
+    options = command.parse(found, argv)
     for name, ends in (
         ("--min-bits and --max-bits", (options.min_bits, options.max_bits)),
         ("--prior-scales", options.prior_scales),

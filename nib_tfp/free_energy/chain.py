@@ -8,8 +8,9 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from nib_tfp import copying, structure
+from nib_tfp import copying, exposure, structure
 from nib_tfp.free_energy.posterior import Block
+from nib_tfp.layers import Noisy
 
 _WEIGHTED = (layers.Dense, layers.Conv1D, layers.Conv2D, layers.Conv3D)
 _MIXING = ("softmax", "log_softmax", "sparsemax", "glu")
@@ -39,15 +40,19 @@ class Chain:
         self.model = model
         self.preprocessing: list[keras.Layer] = []
         self.links: list[Link] = []
+        #: The names of the layers whose weights the search trains anew, under the prior.
+        self.retrained: set[str] = set()
         found = _in_order(model)
         weighted = [layer for layer in found if type(layer) in _WEIGHTED]
         for layer in found:
             if type(layer) in _WEIGHTED:
                 self._add_link(layer)
+                self.retrained.add(layer.name)
             elif not self.links and not layer.trainable_weights:
                 self.preprocessing.append(layer)
             elif type(layer) is layers.BatchNormalization and self.links:
                 self._fold(layer)
+                self.retrained.add(layer.name)
             elif self.links and (_is_unit_wise(layer) or self._is_tail(layer, weighted[-1])):
                 self.links[-1].after.append(layer)
             else:
@@ -82,6 +87,19 @@ class Chain:
     @property
     def ends_linear(self) -> bool:
         return _activation(self.links[-1].layer) == "linear" and not self.links[-1].after
+
+    def require_unseen(self, source: keras.Model, pretrained: bool) -> None:
+        """Refuses a chain whose fixed parts may have seen the targets. `source` is the model, before any `strip`."""
+        selections = [np.asarray(part.indices) for part in self.preprocessing if isinstance(part, _Selection)]
+        declared = {fingerprint for layer in structure.find(source, Noisy) for fingerprint in layer.declared}
+        items = [
+            item
+            for item in exposure.check(self.model, known=selections).unprotected
+            if not (item.kind in (exposure.FROZEN, exposure.MOVING) and item.name.split("/")[0] in self.retrained)
+            and item.fingerprint not in declared
+        ]
+        allowed = (exposure.TRAINABLE, exposure.PREPROCESSING, *exposure.DECLARABLE * pretrained)
+        exposure.Exposure(items, [], []).require_none(allowed)
 
     def features(self, x: np.ndarray) -> np.ndarray:
         """Returns what the first link receives for the inputs `x`."""

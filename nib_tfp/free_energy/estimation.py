@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp import backend, batches, structure
+from nib_tfp import allocation, backend, batches, exposure, structure
 from nib_tfp.backend import Tensor
 from nib_tfp.compiling import suits_xla
 from nib_tfp.free_energy import likelihood
@@ -44,7 +44,7 @@ class FreeEnergy:
 def estimate(
     model: keras.Model,
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
     draws: int = 32,
     outputs: str | None = None,
@@ -53,7 +53,10 @@ def estimate(
 ) -> FreeEnergy:
     """Returns the free energy of a trained learned-scale `model` on its training data, in nats.
 
+    It refuses a model in which anything but the noisy weights may have seen the targets, as `certify` does.
+
     Args:
+        x, y: The whole training set, in any form that `fit` takes. Rows of weight 0 are left out.
         draws: The passes over the data, each with new weights.
         outputs: What the outputs mean, as in `nib_tfp.predict`, if neither the loss nor the last activation shows it.
         observation_noise: The standard deviation of a regression's noise. By default, the one that fits best.
@@ -67,9 +70,9 @@ def estimate(
     """
     draws = options.count("draws", draws, least=2)
     _require_posterior(model)
-    x, _ = next(batches.batches(x, None, 2**62)) if not batches.is_stream(x) else (None, None)
-    if x is None:
-        raise ValueError("`x` and `y` must be arrays that hold the whole training set, not a stream of batches.")
+    x, y = likelihood.training_set(x, y)
+    # The free energy is about the targets given the inputs, so statistics of the inputs cost nothing.
+    exposure.check(model, batches.rows(x, slice(2))).require_none(allowed=[exposure.PREPROCESSING])
     first = model(batches.as_tensors(batches.rows(x, slice(1))))
     kind = likelihood.kind_of(model, y, keras.tree.flatten(first)[0].shape[-1], outputs)
     y = likelihood.targets(y, (batches.size(x), *first.shape[1:]), kind)
@@ -78,7 +81,9 @@ def estimate(
             raise ValueError(f"`observation_noise` is for regression, and this model returns {kind}. Leave it out.")
         observation_noise = options.positive("observation_noise", observation_noise)
     meter = Meter(model, kind, exact_per_example(model))
-    return meter.measure(x, y, draws, seed_word_for(seed), observation_noise)
+    found = meter.measure(x, y, draws, seed_word_for(seed), observation_noise)
+    stored_nats = allocation.stored_bits(model) * math.log(2)
+    return dataclasses.replace(found, nats=found.nats + stored_nats, kl_nats=found.kl_nats + stored_nats)
 
 
 def _require_posterior(model: keras.Model) -> None:
@@ -119,9 +124,11 @@ class Meter:
         units = y.shape[-1] if self.kind == "values" else 1
         totals = np.zeros((draws, units))
         y = y.astype(np.float32) if y.dtype.kind == "f" else y
-        for i, batch in enumerate(batches.batches(x, y, self.batch_size)):
+        for i, batch in enumerate(batches.Examples(x, y).batches(self.batch_size)):
             words = [ops.convert_to_tensor(word, "int32") for word in (seed, i * draws, draws)]
-            totals += ops.convert_to_numpy(self._passes(*batches.as_tensors(batch), *words, ops.zeros(totals.shape)))
+            totals += ops.convert_to_numpy(
+                self._passes(*batches.as_tensors(batch[:2]), *words, ops.zeros(totals.shape))
+            )
         scales = None
         if self.kind == "values":
             count = y.size / units

@@ -6,8 +6,18 @@ import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp import tasks
+from nib_tfp import batches, tasks
 from nib_tfp.backend import Tensor
+
+
+def training_set(x: Any, y: Any) -> tuple[Any, Any]:
+    """Returns the inputs and targets that have weight, as dense arrays."""
+    x, y, weights = batches.dense(batches.Examples(x, y).whole())
+    if y is None:
+        raise ValueError("A free energy needs targets. Pass `y`, or a data set of (x, y) batches.")
+    if any(np.ptp(part.astype(float)) for part in batches.leaves(weights)):
+        raise ValueError("A free energy counts each example once, so sample weights must be 0 or all the same.")
+    return x, y
 
 
 def kind_of(model: keras.Model, y: Any, units: int, stated: str | None) -> str:

@@ -27,14 +27,23 @@ class Problem:
     """The chain of a model, its standardized and shuffled data, and the way back to the user's units."""
 
     def __init__(
-        self, model: keras.Model, x: Any, y: Any, outputs: str | None, prior_scale: float | None, seed: int
+        self,
+        model: keras.Model,
+        x: Any,
+        y: Any,
+        outputs: str | None,
+        prior_scale: float | None,
+        seed: int,
+        pretrained: bool = False,
     ) -> None:
         if not isinstance(model, keras.Model):
             raise ValueError(f"`model` must be a Keras 3 model. Received: {model!r}")
         self.chain = Chain(strip(model) if structure.find(model, Noisy) else model)
         self.prior_scale = None if prior_scale is None else options.positive("prior_scale", prior_scale)
         first, last = self.chain.links[0], self.chain.links[-1]
+        x, y = likelihood.training_set(x, y)
         x, shape = self.chain.features(likelihood.finite("x", x)), self.chain.model.outputs[0].shape[1:]
+        self.chain.require_unseen(model, pretrained)
         if np.shape(y)[:1] != x.shape[:1] or len(x) < 2:
             raise ValueError(f"`x` and `y` need one length, at least 2. Received shapes {x.shape} and {np.shape(y)}")
         self.kind = likelihood.kind_of(model, y, shape[-1], outputs)

@@ -57,7 +57,7 @@ class Pruned:
 def prune(
     model: keras.Model,
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
     outputs: str | None = None,
     prune_inputs: bool = True,
@@ -67,6 +67,7 @@ def prune(
     seed: int | None = 0,
     verbose: bool = False,
     checkpoints: str | Path | None = None,
+    pretrained: bool = False,
 ) -> Pruned:
     """Returns a trained copy of `model` without the units, channels and inputs that the data does not support.
 
@@ -74,8 +75,7 @@ def prune(
     activations with f(0) = 0 and a slope there, such as tanh. The search works for any, ReLU and sigmoid included.
 
     Args:
-        x: The training inputs as one array, in the units that the model takes. They need no scaling.
-        y: The targets or labels.
+        x, y: As in `estimate`, in the units that the model takes. They need no scaling.
         outputs: What the outputs mean, as in `nib_tfp.predict`, if neither the loss nor the last activation shows it.
         prune_inputs: Whether inputs may go too.
         prior_scale: The prior's standard deviation for standardized data. By default 3 / sqrt(fan-in).
@@ -85,6 +85,7 @@ def prune(
         seed: Makes the result repeatable.
         verbose: Whether to print each network that is accepted.
         checkpoints: A folder, used for this model alone, from which the same call resumes after a stop.
+        pretrained: Declares that the frozen layers came from other data. Without that, they are refused.
 
     >>> x = np.random.default_rng(0).normal(size=(500, 3))
     >>> y = 100 * np.tanh(2 * x[:, 0]) + np.random.default_rng(1).normal(0, 10, 500)
@@ -95,7 +96,7 @@ def prune(
     steps = None if steps is None else options.count("steps", steps)
     beta = None if beta is None else options.positive("beta", beta)
     seed = seed_word_for(seed)
-    problem = Problem(model, x, y, outputs, prior_scale, seed)
+    problem = Problem(model, x, y, outputs, prior_scale, seed, pretrained)
 
     def log(candidate: Candidate) -> None:
         if verbose:

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from nib_tfp import structure
+from nib_tfp.free_energy import likelihood
 from nib_tfp.free_energy.estimation import FreeEnergy, estimate
 from nib_tfp.free_energy.problem import Problem
 from nib_tfp.free_energy.search import Search
@@ -33,12 +34,13 @@ class Ranked:
 def rank(
     candidates: Mapping[Any, keras.Model] | Sequence[keras.Model],
     x: Any,
-    y: Any,
+    y: Any = None,
     *,
     outputs: str | None = None,
     prior_scale: float | None = None,
     steps: int | None = None,
     seed: int | None = 0,
+    pretrained: bool = False,
 ) -> list[Ranked]:
     """Returns the candidates by their free energy on the training data, the best first.
 
@@ -57,17 +59,20 @@ def rank(
     if not named or not all(isinstance(model, keras.Model) for model in named.values()):
         raise ValueError(f"`candidates` must be a list or dict of Keras models. Received: {candidates!r}")
     steps = None if steps is None else options.count("steps", steps)
-    seed, ranking = seed_word_for(seed), []
-    for name, model in named.items():
+    x, y = likelihood.training_set(x, y)
+    seed, ranking, problems = seed_word_for(seed), [], {}
+    for name, model in named.items():  # All refusals come before any training.
         if structure.find(model, Noisy):
             ranking.append(Ranked(name, model, estimate(model, x, y, outputs=outputs, seed=seed)))
-            continue
-        problem = Problem(model, x, y, outputs, prior_scale, seed)
+        else:
+            problems[name] = Problem(model, x, y, outputs, prior_scale, seed, pretrained)
+    kinds = {entry.free_energy.observation_noise is not None for entry in ranking}
+    if len(kinds | {problem.kind == "values" for problem in problems.values()}) > 1:
+        raise ValueError("Some candidates classify and others regress, which cannot be compared. Pass `outputs`.")
+    for name, problem in problems.items():
         search = Search(problem, steps, seed)
         fitted = search.finish(search.start())
         ranking.append(
             Ranked(name, problem.stock(fitted.blocks, fitted.kept[0]), problem.in_users_units(fitted.energy))
         )
-    if len({entry.free_energy.observation_noise is None for entry in ranking}) > 1:
-        raise ValueError("Some candidates classify and others regress, which cannot be compared. Pass `outputs`.")
     return sorted(ranking, key=lambda entry: entry.free_energy.nats)

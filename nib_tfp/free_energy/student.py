@@ -99,7 +99,7 @@ class Student:
     def mistakes(self, examples: int) -> np.ndarray:
         """Returns the share of wrong labels in each of the last `examples`, after a fit at the full widths."""
         x, y, kind = self.problem.x[-examples:], self.problem.y[-examples:], self.problem.kind
-        outputs = np.concatenate([self.network(part).numpy() for part, _ in batches.batches(x, None, 1024)])
+        outputs = np.concatenate([self.network(part).numpy() for part, _, _ in batches.Examples(x).batches(1024)])
         labels = outputs > (0 if kind.endswith("logits") else 0.5) if kind.startswith("binary") else outputs.argmax(-1)
         return (labels != y).reshape(examples, -1).mean(axis=1)
 

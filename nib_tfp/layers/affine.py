@@ -28,7 +28,7 @@ def call(layer: keras.Layer, weights: Sequence[NoisyWeight], inputs: Tensor, key
     run: Callable[..., Any] = _directly if key is None else kernels.fused
     tensors: dict[str, Any] = {"states": states, "scale": kernel.output_scale.values() if kernel.output_scale else {}}
     if key is not None and kernel.log_scale is None:
-        tensors |= {"key": key, "source": {"inputs": inputs}}
+        tensors |= {"key": key, "source": {"inputs": _norms(inputs) if hasattr(inputs, "dense_shape") else inputs}}
     elif key is not None:
         squares = ops.square(ops.cast(inputs, layer.variable_dtype))
         tensors |= {"key": key, "source": {"variance": linear(squares, ops.exp(2 * states[0]["log_scale"]))}}
@@ -46,6 +46,11 @@ def call(layer: keras.Layer, weights: Sequence[NoisyWeight], inputs: Tensor, key
         outputs = run(_cap_and_finish, {"signal": signal, **tensors}, cap=cap, relu=relu)
     outputs = ops.cast(outputs, dtype)
     return outputs if relu else layer.activation(outputs)
+
+
+def _norms(sparse: Tensor) -> Tensor:
+    """Returns dense rows of the same length, which is all that the noise needs of them."""
+    return ops.sqrt(ops.matmul(ops.square(sparse), ops.ones((sparse.shape[-1], 1), sparse.dtype)))
 
 
 def _directly(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any) -> Any:

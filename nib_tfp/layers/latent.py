@@ -71,7 +71,7 @@ class GaussianLatent(Stochastic):
             inputs = [keras.Input(self.latent_shape), keras.Input(self.latent_shape)]
             return keras.Model(inputs, inputs[0] + 0 * inputs[1], name=self.name)
         size = self.latent_shape[-1]
-        first_half = keras.layers.Dense(size, use_bias=False, trainable=False, name=self.name)
+        first_half = keras.layers.Dense(size, use_bias=False, trainable=False, name=self.name, dtype=self.dtype_policy)
         first_half.build((None, 2 * size))
         first_half.set_weights([np.eye(2 * size, size)])
         return first_half

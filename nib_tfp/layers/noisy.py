@@ -10,6 +10,7 @@ import keras
 from nib_tfp import structure
 from nib_tfp.layers import defaults, plan, scope, shortcuts
 from nib_tfp.layers.options import OPTION_NAMES, Options
+from nib_tfp.layers.progress import Progress
 from nib_tfp.layers.stochastic import Stochastic
 from nib_tfp.layers.weight import NoisyWeight, OutputScale
 
@@ -65,7 +66,9 @@ class Noisy(Stochastic):
         self.supports_masking = layer.supports_masking
         self.supports_jit = layer.supports_jit
         self._plans = None if plans is None else tuple(plan.TensorPlan(**tensor) for tensor in plans)
-        self._past = past or (plan.Inspection.of(layer) if layer.built and plans is None else plan.Inspection())
+        self.progress = Progress(layer, self.seed_generator, options.warmup_steps)
+        is_new = layer.built and plans is None
+        self._past = past or (plan.Inspection.of(layer, options.pretrained) if is_new else plan.Inspection())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.built and (self._plans is None or not self.layer.built):
@@ -91,11 +94,16 @@ class Noisy(Stochastic):
 
     def _run(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
         noise = self.next_noise(training, self.options.warmup_steps)
-        if shortcuts.is_plain(self.layer, self.noisy_weights):
+        if not self.is_pinned and shortcuts.is_plain(self.layer, self.noisy_weights):
             outputs = shortcuts.call(self.layer, self.noisy_weights, args[0] if args else kwargs.get("inputs"), noise)
             if outputs is not None:
                 return outputs
-        values = {id(weight.variable): weight.value(noise and noise.key) for weight in self.noisy_weights}
+        values = {
+            id(weight.variable): keras.ops.zeros(weight.variable.shape)
+            if self.is_pinned
+            else weight.value(noise and noise.key)
+            for weight in self.noisy_weights
+        }
         bindings = [(v, values.get(id(v), v.value), v) for v in scope.all_state(self.layer)]
         outputs = scope.run_on(self, bindings, lambda: self.layer(*args, training=training, **kwargs))
         if len(self.layer.weights) != self._weight_count:
@@ -104,6 +112,14 @@ class Noisy(Stochastic):
                 "Create them in its `build` method, or call it once before wrapping it."
             )
         return outputs
+
+    def quantize(self, *args: Any, **kwargs: Any) -> None:
+        raise ValueError(
+            f"Layer '{self.name}' is noisy and cannot be quantized. Call `quantize` on nib_tfp.strip(model)."
+        )
+
+    def inner_model(self) -> keras.Layer:
+        return self.layer
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
         if "training" not in inspect.signature(self.layer.call).parameters:

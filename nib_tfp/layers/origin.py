@@ -1,5 +1,6 @@
 """Telling fresh weights from trained ones."""
 
+import enum
 import warnings
 
 import keras
@@ -12,9 +13,30 @@ from nib_tfp.backend import Tensor
 _SAMPLE = 20_000
 
 
+class Evidence(enum.Enum):
+    """What one layer's weights show about its past."""
+
+    #: Its random weights are exactly what its own initializers give.
+    UNTOUCHED = enum.auto()
+    #: Its constants have not moved.
+    FRESH = enum.auto()
+    TRAINED = enum.auto()
+    #: It has no constants, and other random weights than its own initializers give: it was trained, or loaded.
+    REPLACED = enum.auto()
+    UNKNOWN = enum.auto()
+
+
 def constant_part(values: Tensor) -> Tensor:
     """Returns freshly initialized `values` if they are constants, such as gains or an LSTM's bias, and else zeros."""
     return ops.where(_is_constant(values), values, ops.zeros_like(values))
+
+
+def described_numbers(centre: np.ndarray) -> int:
+    """Returns how many numbers a fresh tensor's centre takes to describe. An initializer's own pattern takes none."""
+    runs = 1 + np.count_nonzero(np.diff(centre.ravel()))
+    is_round = np.allclose(centre * 100, np.round(centre * 100), rtol=1e-6, atol=1e-7)
+    is_identity = centre.ndim == 2 and np.array_equal(centre, centre[0, 0] * np.eye(*centre.shape))
+    return 0 if is_round and (runs <= 3 or is_identity) else 1 if runs == 1 else centre.size
 
 
 def initial_values(owner: keras.Layer) -> list[np.ndarray] | None:
@@ -30,30 +52,59 @@ def initial_values(owner: keras.Layer) -> list[np.ndarray] | None:
     return values if [v.shape for v in values] == [tuple(w.shape) for w in structure.own_weights(owner)] else None
 
 
-def has_moved(weights: list[keras.Variable], initial: list[np.ndarray] | None) -> bool | None:
-    """Returns whether a layer's weights were trained, or None if it has no constants that would have moved."""
+def is_given(owner: keras.Layer, weight: keras.Variable) -> bool:
+    """Returns whether `weight` starts from values that the user wrote into its initializer."""
+    return isinstance(_initializer(owner, weight), keras.initializers.Constant)
+
+
+def examine(owner: keras.Layer, weights: list[keras.Variable], initial: list[np.ndarray] | None) -> Evidence:
+    """Returns what the own `weights` of a layer show, beside new `initial` values for them."""
     present = [ops.convert_to_numpy(weight) for weight in weights]
     if initial is None:
-        return False if any(_is_constant(values) for values in present) else None
-    verdict = None
-    for now, start in zip(present, initial, strict=True):
+        return Evidence.FRESH if any(_is_constant(values) for values in present) else Evidence.UNKNOWN
+    replays, moved = [], []
+    for weight, now, start in zip(weights, present, initial, strict=True):
+        if is_given(owner, weight) and now.ndim > 1 and np.ptp(start):
+            return Evidence.TRAINED  # Such as embeddings from a file.
         now_sample, start_sample = (v.ravel()[:: v.size // _SAMPLE + 1] for v in (now, start))
-        if _is_constant(start_sample):
-            if not np.array_equal(now, start):
-                return True
-            verdict = False
-        elif _distributions_differ(now_sample, start_sample):
-            return True
-    return verdict
+        if is_given(owner, weight) or _is_constant(start_sample):
+            moved.append(not np.array_equal(now, start))
+            continue
+        replays.append(_replays(_initializer(owner, weight), now))
+        if not replays[-1] and _distributions_differ(now_sample, start_sample):
+            return Evidence.TRAINED
+    if replays and all(replays):
+        return Evidence.UNTOUCHED
+    if moved:
+        return Evidence.TRAINED if any(moved) else Evidence.FRESH
+    return Evidence.REPLACED if False in replays else Evidence.UNKNOWN
 
 
-def settle(verdicts: list[bool | None]) -> list[bool]:
-    """Counts each undecided layer as trained if the nearest decided layer on either side is."""
+def settle(evidence: list[Evidence]) -> list[bool]:
+    """Returns whether each layer was trained. One that does not show it follows its nearest neighbours."""
 
-    def nearest(side: list[bool | None]) -> bool:
-        return next((verdict for verdict in side if verdict is not None), False)
+    def nearest(i: int, witnesses: tuple[Evidence, ...]) -> set[Evidence]:
+        sides = (evidence[i:], evidence[i::-1])
+        return {found for side in sides if (found := next((e for e in side if e in witnesses), None))}
 
-    return [nearest(verdicts[i:]) or nearest(verdicts[i::-1]) for i in range(len(verdicts))]
+    def is_trained(i: int) -> bool:
+        if evidence[i] is Evidence.REPLACED:
+            # A layer that was made just now says nothing about one that came from elsewhere.
+            return nearest(i, (Evidence.TRAINED, Evidence.FRESH)) != {Evidence.FRESH}
+        return Evidence.TRAINED in nearest(i, (Evidence.TRAINED, Evidence.FRESH, Evidence.UNTOUCHED))
+
+    return [is_trained(i) for i in range(len(evidence))]
+
+
+def _initializer(owner: keras.Layer, weight: keras.Variable) -> object:
+    return getattr(owner, f"{weight.name.removesuffix('_kernel')}_initializer", None)
+
+
+def _replays(initializer: object, values: np.ndarray) -> bool | None:
+    """Each of Keras' random initializers keeps its seed, so it gives the same values again. None for any other."""
+    if not (callable(initializer) and isinstance(getattr(initializer, "seed", None), int)):
+        return None
+    return np.array_equal(ops.convert_to_numpy(initializer(values.shape, dtype=values.dtype.name)), values)
 
 
 def _is_constant(values: Tensor) -> Tensor:

@@ -35,26 +35,43 @@ class TensorPlan:
 
 @dataclasses.dataclass
 class Inspection:
-    """What built layers show about their past: which weights were trained, and their constants at the start."""
+    """What built layers show about their past, by the `id` of each weight."""
 
+    #: The weights that look trained.
     trained: set[int] = dataclasses.field(default_factory=set)
+    #: The centre of a fresh weight's prior, where that may not be 0: its initial constants, or a bias set by hand.
     constants: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+    #: Where the origin is not what `trained` and the options imply.
+    origins: dict[int, int] = dataclasses.field(default_factory=dict)
+    #: Where an output's offsets start, by the `id` of its kernel.
+    offsets: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: keras.Layer) -> "Inspection":
-        found, verdicts = cls(), []
+    def of(cls, model: keras.Layer, pretrained: bool | None = None) -> "Inspection":
+        found, evidence = cls(), []
         owners = list(structure.owners(model))
         for owner, weights in owners:
             initial = origin.initial_values(owner)
             # Adapted statistics say nothing about whether the layers around them were trained.
             is_adapted = isinstance(owner, keras.layers.Normalization)
-            verdicts.append(None if is_adapted else origin.has_moved(weights, initial))
+            evidence.append(origin.Evidence.UNKNOWN if is_adapted else origin.examine(owner, weights, initial))
             for weight, values in zip(weights, initial or [], strict=False):
-                if not defaults.is_kernel(weight):
-                    found.constants[id(weight)] = ops.convert_to_numpy(origin.constant_part(values))
-        for (_, weights), trained in zip(owners, origin.settle(verdicts), strict=True):
+                if defaults.is_kernel(weight):
+                    continue
+                found.constants[id(weight)] = constants = ops.convert_to_numpy(origin.constant_part(values))
+                is_constant = np.array_equal(values, constants) or origin.is_given(owner, weight)
+                if is_constant and evidence[-1] is origin.Evidence.UNTOUCHED and pretrained is not False:
+                    found.constants[id(weight)] = ops.convert_to_numpy(weight)
+        for (_, weights), trained in zip(owners, origin.settle(evidence), strict=True):
             found.trained.update(id(weight) for weight in weights if trained)
         return found
+
+    def for_copies(self, pairs: list[tuple[keras.Variable, keras.Variable]]) -> "Inspection":
+        """Returns the same findings about the second weight of each pair."""
+        new = {id(old): id(copy) for old, copy in pairs}
+        constants = {new[key]: values for key, values in self.constants.items() if key in new}
+        origins = {new[key]: source for key, source in self.origins.items() if key in new}
+        return Inspection({new[key] for key in self.trained if key in new}, constants, origins)
 
 
 def plan_tensors(
@@ -70,7 +87,9 @@ def plan_tensors(
         if not weight.trainable or (only is not None and id(weight) not in only):
             continue
         fan_in = defaults.fan_in(owner, weight, siblings)
-        trained = id(weight) in past.trained and options.pretrained is not False
+        implied = TRAINED if id(weight) in past.trained and options.pretrained is None else FRESH
+        source = past.origins.get(id(weight), DECLARED if options.pretrained else implied)
+        trained = id(weight) in past.trained and source != FRESH
         size = None
         if trained:
             size = float(ops.sqrt(ops.mean(ops.square(weight)))) if defaults.is_kernel(weight) else 0.0
@@ -80,7 +99,6 @@ def plan_tensors(
         if options.learned:
             default_bits = max(default_bits, 3)  # Start quiet: the KL raises the scales that the data does not need.
         noise_scale = options.noise_scale or noise_for(options.bits or default_bits, prior_scale)
-        source = DECLARED if options.pretrained else TRAINED if trained else FRESH
         plans.append(TensorPlan(index, prior_scale, noise_scale, share, source))
     return plans
 
@@ -122,7 +140,8 @@ def create_weights(
             weight.centre = add(f"centre_{i}", variable.shape, constants)
         if plan.scaled_units:
             shape = (plan.scaled_units,)
-            gain, offset = add(f"gain_{i}", shape, 1), add(f"offset_{i}", shape, 0) if plan.shifted else None
+            gain = add(f"gain_{i}", shape, 1)
+            offset = add(f"offset_{i}", shape, past.offsets.get(id(variable), 0)) if plan.shifted else None
             output_scales[id(owner)] = OutputScale(gain, offset, changes[i], plan.gain_ceiling)
         weight.output_scale = output_scales.get(id(owner))
         if options.penalized:
@@ -153,7 +172,14 @@ def plan_output_scale(
             units <= MAX_SCALED_UNITS or owner.activation is not keras.activations.softmax
         )
         own[0].scaled_units = units if own[0].shifted and units <= MAX_SCALED_UNITS else 1
-        if own[0].shifted and own[0].scaled_units == units and not (options.prior_scale or options.noise_scale):
+        if not (own[0].shifted and own[0].scaled_units == units):
+            return
+        bias = past.constants.get(id(weights[1]))
+        if own[1].origin == FRESH and bias is not None and bias.any():
+            # A bias that the user chose moves into the offsets, where the gain does not multiply it.
+            past.offsets[id(weights[0])], past.constants[id(weights[1])] = bias, np.zeros_like(bias)
+            weights[1].assign(ops.convert_to_numpy(weights[1]) - bias)
+        if not (options.prior_scale or options.noise_scale):
             # The offsets do the bias's work, and its noise would drown a small input such as an average of embeddings.
             own[1].prior_scale /= 16
             own[1].noise_scale /= 16

@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from nib_tfp.backend import Tensor, as_loss
+from nib_tfp.backend import Tensor, as_loss, inlining
 
 
 def all_state(layer: keras.Layer) -> list[keras.Variable]:
@@ -24,7 +24,8 @@ def run_on(
     bindings = list(bindings)
     with keras.StatelessScope([(variable, value) for variable, value, _ in bindings], collect_losses=True) as scope:
         before = [scope.get_current_value(variable) for variable, _, _ in bindings]
-        outputs = call()
+        with inlining():
+            outputs = call()
     for (variable, _, target), value in zip(bindings, before, strict=True):
         if (after := scope.get_current_value(variable)) is not value:
             target.assign(after)

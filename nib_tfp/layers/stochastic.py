@@ -20,6 +20,7 @@ class Noise(NamedTuple):
 
 
 _held: contextvars.ContextVar[dict[int, Noise] | None] = contextvars.ContextVar("held_noise", default=None)
+_pinned: contextvars.ContextVar[frozenset[int]] = contextvars.ContextVar("pinned", default=frozenset())
 _training = contextvars.ContextVar("training", default=False)
 
 
@@ -41,6 +42,11 @@ class Stochastic(keras.Layer):
         # Replicas share the generator's state, so their number is the key's third word.
         rest = ops.convert_to_tensor([backend.replica_id(), *[warmup_steps] * bool(warmup_steps)], "int32")
         return Noise(ops.concatenate([ops.cast(self.seed_generator.next(), "int32"), rest]), per_example=True)
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether this call is inside `pinned`."""
+        return id(self) in _pinned.get()
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "seed": self.seed}
@@ -75,6 +81,18 @@ def drawing(layers: Sequence[Stochastic], draw: Tensor, per_example: Collection[
     separate = {id(layer) for layer in per_example}
     token = _held.set({id(layer): Noise(layer_key(draw, i), id(layer) in separate) for i, layer in enumerate(layers)})
     try:
-        yield
+        with backend.inlining():
+            yield
     finally:
         _held.reset(token)
+
+
+@contextlib.contextmanager
+def pinned(layers: Sequence[Stochastic]) -> Iterator[None]:
+    """Runs `layers` as `drawing` does, but on zeros. Whatever then reads one of their variables gets past the noise."""
+    token = _pinned.set(frozenset(map(id, layers)))
+    try:
+        with backend.inlining():
+            yield
+    finally:
+        _pinned.reset(token)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +14,11 @@ from nib_tfp import backend, capacity, kernels
 from nib_tfp.backend import Tensor
 from nib_tfp.layers import channel
 from nib_tfp.layers.options import Options
+from nib_tfp.layers.origin import described_numbers
 
-#: Where a prior's centre came from. Only `certify` tells the last two apart.
+#: Where a prior's centre came from: an initializer, trained weights, or those declared to come from other data.
 FRESH, TRAINED, DECLARED = 0, 1, 2
+ORIGINS = ("fresh", "trained", "declared")
 #: One gain has to keep up with a whole layer's weights, each of which an optimizer moves about as far per step.
 _OUTPUT_SCALE_SPEED = 5.0
 
@@ -66,6 +69,13 @@ class NoisyWeight:
     def origin(self) -> int:
         return int(_numpy(self.scales)[2])
 
+    @property
+    def stored_bits(self) -> int:
+        """The bits of a fresh centre that the user chose, such as a bias from the classes' shares. It has no noise."""
+        if self.centre is None or self.origin != FRESH:
+            return 0
+        return 8 * np.dtype(self.centre.dtype).itemsize * described_numbers(_numpy(self.centre))
+
     def set_bits(self, bits: float) -> None:
         self.scales.assign([self.prior_scale, noise_for(bits, self.prior_scale), self.origin])
 
@@ -76,11 +86,20 @@ class NoisyWeight:
     def value(self, key: Tensor = None) -> Tensor:
         """Returns the tensor as the network uses it: the draw for `key`, or the mean."""
         if key is None:
-            value = channel.mean(self.state(), self.options.capped)
-        else:
-            value = kernels.fused(
-                channel.draw, {"state": self.state(), "key": key}, cap=self.options.capped, stream=self.stream
-            )
+            return self._scaled(channel.mean(self.state(), self.options.capped))
+        tensors = {"state": self.state(), "key": key}
+        return self._scaled(kernels.fused(channel.draw, tensors, cap=self.options.capped, stream=self.stream))
+
+    def secret_draw(self) -> Tensor:
+        """Returns a draw from the system's entropy. Anyone could try all keys of `value`, and subtract the noise."""
+        from scipy.special import ndtri
+
+        words = np.frombuffer(secrets.token_bytes(8 * self.size), np.uint64) >> np.uint64(12)
+        noise = ndtri((words + 0.5) * 2.0**-52).reshape(tuple(self.variable.shape))
+        draw = _numpy(channel.mean(self.state(), self.options.capped)) + self.noise_scale * noise
+        return self._scaled(ops.convert_to_tensor(np.asarray(draw, self.variable.dtype)))
+
+    def _scaled(self, value: Tensor) -> Tensor:
         scale = self.output_scale.values() if self.output_scale else {}
         value = value * scale["gain"] if scale else value
         return value + scale["offset"] if "offset" in scale and self.variable.name == "bias" else value

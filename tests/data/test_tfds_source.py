@@ -25,10 +25,20 @@ def prepared(tmp_path_factory):
         "label": tfds.features.ClassLabel(names=list("abcdefghij")),
     }
     examples = [(index, {"id": f"n_{index:05d}", "image": X[index], "label": index % 2}) for index in range(40)]
-    for name, parts in ("cifar10", {"train": examples[:30], "test": examples[30:]}), ("mine", {"train": examples}):
+    doubled = {name: features["image"] for name in ("another", "picture")}
+    doubled |= {
+        "angle": tfds.features.ClassLabel(names=["x", "y"]),
+        "kind": tfds.features.ClassLabel(names=["cat", "dog"]),
+    }
+    pairs = [(i, {"another": 0 * X[i], "picture": X[i], "angle": i // 20, "kind": i % 2}) for i in range(40)]
+    for name, kinds, parts in (
+        ("cifar10", features, {"train": examples[:30], "test": examples[30:]}),
+        ("mine", features, {"train": examples}),
+        ("two_labels", doubled, {"train": pairs}),
+    ):
         with mock.patch.object(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True):
             tfds.dataset_builders.store_as_tfds_dataset(
-                name, "3.0.2", tfds.features.FeaturesDict(features), parts, data_dir=folder
+                name, "3.0.2", tfds.features.FeaturesDict(kinds), parts, data_dir=folder
             )
     return folder
 
@@ -96,3 +106,14 @@ def test_a_mistyped_path_is_not_downloaded(name, urlopen):
     with pytest.raises(ValueError, match="no such file"):
         load(name)
     urlopen.assert_not_called()
+
+
+@pytest.mark.parametrize("keys", [("picture", "kind"), None])
+def test_the_target_is_the_one_that_the_data_set_names(keys, monkeypatch):
+    monkeypatch.setattr(tfds.core.DatasetInfo, "supervised_keys", keys)
+    if keys is None:
+        with pytest.raises(ValueError, match=r"angle.*kind"):
+            load("two_labels")
+    else:
+        data = load("two_labels")
+        assert data.classes == ["cat", "dog"] and data.train.x.any()

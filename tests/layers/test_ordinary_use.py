@@ -1,8 +1,11 @@
 """Common Keras idioms and small models, which have to work after conversion as they do before."""
 
+import functools
+
 import keras
 import numpy as np
 import pytest
+import support
 from keras import layers
 from support import as_numpy, normal
 
@@ -13,8 +16,7 @@ from nib_tfp.layers.weight import FRESH
 X = normal(2000, 10)
 
 
-def chain(*parts, shape=(10,)):
-    return keras.Sequential([keras.Input(shape), *parts])
+chain = functools.partial(support.chain, shape=(10,))
 
 
 def fitted(model, loss, y, **arguments):

@@ -37,7 +37,7 @@ def test_logits_and_probabilities_give_the_same_uncertainty_and_the_same_average
         model = nib_tfp.bottleneck(dense_net(outputs=units, activation=activation), 0.5)
         model.compile("adam", loss(from_logits=activation is None))
         found.append(nib_tfp.predict(model, x, draws=3, seed=0))
-        average = as_numpy(nib_tfp.strip(model, draws=3)(x))
+        average = as_numpy(nib_tfp.strip(model, draws=3, seed=0)(x))
         squash = special.expit if units == 1 else lambda logits: special.softmax(logits, axis=1)
         np.testing.assert_allclose(average if activation else squash(average), found[-1].mean, atol=1e-5)
     np.testing.assert_allclose(found[0].mutual_information, found[1].mutual_information, atol=1e-5)

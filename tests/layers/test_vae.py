@@ -63,3 +63,46 @@ def test_a_huge_log_variance_gives_a_finite_loss():
     layer = nib_tfp.layers.GaussianLatent()
     latents = layer([keras.ops.zeros((2, 1)), keras.ops.full((2, 1), 500.0)], training=True)
     assert np.isfinite(latents).all() and 1e3 < float(layer.losses[0]) < 1e8
+
+
+def on_columns(**settings):
+    return nib_tfp.bottleneck(build_vae((5,), latents=1, depth=2, width=32, **settings), bits=4)
+
+
+@pytest.mark.parametrize("units", [1, np.array([1e-4, 1, 1e4, 1, 1])])
+def test_a_gaussian_vae_takes_columns_of_any_size(units, tmp_path):
+    random = np.random.default_rng(0)
+    rows = (7 + random.uniform(-4.5, 4.5, (512, 1)) * [1, -1, 1, 0.5, -0.5] + random.normal(0, 0.1, (512, 5))) * units
+    vae, rows = on_columns(likelihood="gaussian"), rows.astype("float32")
+    vae.compile(keras.optimizers.Adam(0.01))
+    vae.fit(rows, epochs=25, verbose=0)
+    vae.save(tmp_path / "vae.keras")
+    vae.save_weights(tmp_path / "vae.weights.h5")
+    (fresh := on_columns(likelihood="gaussian")).load_weights(tmp_path / "vae.weights.h5")
+    for model in (vae, fresh, keras.saving.load_model(tmp_path / "vae.keras"), nib_tfp.strip(vae)):
+        assert np.sqrt(np.mean(((as_numpy(model(rows)) - rows) / units) ** 2)) < 0.2  # The noise is 0.1.
+    summary = nib_tfp.report(vae)
+    assert summary.guaranteed and summary.stored_bits == 2 * 5 * 32
+    stock, grid = nib_tfp.strip(vae), np.linspace(-6, 6, 4001, dtype="float32")
+    spread = 0.1 * np.maximum(rows.std(0), np.abs(rows - rows.mean(0)).max(0) / 4)
+    fit = stats.norm.logpdf(rows[:6, None], as_numpy(stock.get_layer("decoder")(grid[:, None])), spread).sum(-1)
+    mean, log_variance = map(as_numpy, stock.get_layer("encoder")(rows[:6]))
+    posterior = stats.norm.logpdf(grid, mean, np.exp(log_variance / 2))
+    elbo = 0.003 * np.sum(np.exp(posterior) * (fit + stats.norm.logpdf(grid) - posterior), 1)
+    np.testing.assert_allclose(vae.elbo(rows[:6], weight_noise=False, samples=300), elbo, atol=1.5)
+
+
+@pytest.mark.parametrize(("values", "message"), [(7, "7 in row 0, column 0"), (0.3, "all of these as 0")])
+def test_a_bernoulli_vae_refuses_what_it_would_misread(values, message):
+    (vae := on_columns()).compile("adam")
+    with pytest.raises(ValueError, match=message):
+        vae.fit(np.full((8, 5), values, "float32"), verbose=0)
+    with pytest.raises(ValueError, match="gaussian"):
+        vae.elbo(np.full((8, 5), 7.0))
+
+
+def test_a_vae_that_learned_pixels_refuses_other_units():
+    (vae := on_columns(likelihood="gaussian")).compile("adam")
+    vae.fit(np.eye(5), verbose=0)
+    with pytest.raises(ValueError, match="trained on values from 0 to 1"):
+        vae.fit(255 * np.eye(5), verbose=0)

@@ -14,7 +14,7 @@ import numpy as np
 
 from train.data import limits, splits
 from train.data.image_set import ImageSet
-from train.data.messages import cause
+from train.data.messages import cause, listing
 from train.data.pixels import decode
 
 _NAME = re.compile(r"(?P<base>[a-z][a-z0-9_]*)(/\w+([-.]\d\w*|-\w+)*)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
@@ -42,8 +42,14 @@ def open_tfds(name: str, labelled: bool, train_size: int | None, image_size: int
     except (ValueError, AssertionError, ImportError) as error:
         raise ValueError(f"{name}: TFDS cannot open it ({cause(error)}). Check the name, or {_ALTERNATIVE}.") from None
     features = dict(builder.info.features.items()) if hasattr(builder.info.features, "items") else {}
-    image = _feature(features, tfds.features.Image, "image")
-    label = _feature(features, tfds.features.ClassLabel, "label")
+    inputs, target = (*(builder.info.supervised_keys or ()), None, None)[:2]
+    image = _feature(features, tfds.features.Image, inputs, "image")
+    label = _feature(features, tfds.features.ClassLabel, target, "label")
+    others = [key for key, feature in features.items() if isinstance(feature, tfds.features.ClassLabel)]
+    if labelled and len(others) > 1 and label not in (target, "label"):
+        raise ValueError(
+            f"{name}: it has the labels {listing(others)}, and names none as its target. Instead, {_ALTERNATIVE}."
+        )
     if image is None or (labelled and label is None):
         raise ValueError(
             f"{name}: the data set has no {'labelled ' * labelled}images. Name another, or {_ALTERNATIVE}."
@@ -73,9 +79,9 @@ def open_tfds(name: str, labelled: bool, train_size: int | None, image_size: int
     return parts
 
 
-def _feature(features: dict[str, Any], kind: type, usual: str) -> str | None:
+def _feature(features: dict[str, Any], kind: type, supervised: Any, usual: str) -> str | None:
     keys = [key for key, feature in features.items() if isinstance(feature, kind)]
-    return usual if usual in keys else min(keys, default=None)
+    return next((key for key in (supervised, usual) if key in keys), min(keys, default=None))
 
 
 def _image_set(builder: Any, name: str, split: str, image: str, label: str | None, by_id: bool) -> ImageSet:

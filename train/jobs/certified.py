@@ -13,8 +13,10 @@ import nib_tfp
 from models.convnet import build_convnet
 from models.mlp import build_mlp
 from nib_tfp import error_sampling
+from nib_tfp.batches import Examples
 from nib_tfp.certified_training import CertifiedModel, Stage
-from nib_tfp.converted import NoisyFunctional
+from nib_tfp.columns import to_inputs
+from nib_tfp.saving import Shipment
 from train.data.dataset import Data, Split
 from train.data.images import load_images
 from train.jobs import columns
@@ -29,9 +31,9 @@ def run(flags: argparse.Namespace) -> None:
     path = Path(flags.output or Path("saved_models", f"{Path(data.name).stem}_certified"))
     description = output.describe("certify", flags, data)
     with output.claim(path, description, flags.overwrite) as folder:
-        model, card = train_and_score(flags, data, folder)
+        model, card = train_and_score(flags, data, folder, path)
         summary = card.pop("summary")
-        nib_tfp.export(model, path, overwrite=True, card=description | card)
+        output.publish(path, Shipment.of(model), description | card)
     print("", summary, f"Saved to {path}", sep="\n")
 
 
@@ -48,15 +50,20 @@ def _load(flags: argparse.Namespace) -> Data:
     return data
 
 
-def train_and_score(flags: argparse.Namespace, data: Data, folder: Path | None) -> tuple[keras.Model, dict[str, Any]]:
-    """Returns the certified model and its card. With a `folder`, it keeps checkpoints there and shows progress."""
+def train_and_score(
+    flags: argparse.Namespace, data: Data, folder: Path | None, path: Path | None = None
+) -> tuple[keras.Model, dict[str, Any]]:
+    """Returns the certified model and its card.
+
+    With a `folder`, it keeps checkpoints there and shows progress. With a `path`, it first tries an export there.
+    """
     keras.utils.set_random_seed(flags.seed)
     examples, spare, test = _random_splits(flags, data)
     x, y, test_x, card = examples.x, np.asarray(examples.y), test.x, {}
     if flags.target:
         card["columns"] = about = columns.describe_columns(x)
         preparation = columns.fit_preparation(spare.x, about)
-        x, test_x = (run_model(preparation, columns.to_inputs(rows, about)) for rows in (x, test_x))
+        x, test_x = (run_model(preparation, to_inputs(rows, about)) for rows in (x, test_x))
     else:
         card["image_shape"] = x.shape[1:]
 
@@ -66,12 +73,17 @@ def train_and_score(flags: argparse.Namespace, data: Data, folder: Path | None) 
         checkpoint = folder and folder / f"{stage.name}.npz"
         loop.fit(stage.model, stage.x, stage.y, schedule, checkpoint, None, flags.tensorboard, folder is not None)
 
+    def deployed(model: keras.Model) -> keras.Model:
+        return columns.table_model(preparation, model(preparation.output)) if flags.target else model
+
+    plain = _plain(flags, x, data)
+    if path:
+        output.rehearse(path, lambda: deployed(nib_tfp.bottleneck(plain, pretrained=True)))
     names = ("prior", "prior_share", "epochs", "batch_size", "learning_rate", "delta", "delta_draws", "draws", "seed")
-    result = nib_tfp.train_certified(_plain(flags, x, data), x, y, train=train, **{n: getattr(flags, n) for n in names})
-    card |= _card(result, test_x, np.asarray(test.y))
-    if not flags.target:
-        return result.model, card
-    return NoisyFunctional(preparation.input, result.model(preparation.output), name="table"), card
+    result = nib_tfp.train_certified(
+        plain, x, y, train=train, independent="independent" in flags, **{n: getattr(flags, n) for n in names}
+    )
+    return deployed(result.model), card | _card(result, test_x, np.asarray(test.y))
 
 
 def _random_splits(flags: argparse.Namespace, data: Data) -> tuple[Split, Split, Split]:
@@ -101,7 +113,9 @@ def _plain(flags: argparse.Namespace, x: np.ndarray, data: Data) -> keras.Model:
 
 def _card(result: CertifiedModel, x: np.ndarray, y: np.ndarray) -> dict[str, Any]:
     certificate = result.certificate
-    noisy_error = error_sampling.measure_error(result.model, x, y, "probabilities", _TEST_DRAWS, seed_word=1).error
+    noisy_error = error_sampling.measure_error(
+        result.model, Examples(x, y), "probabilities", _TEST_DRAWS, seed_word=1
+    ).error
     exported = scores(run_model(result.model, x), y)
     derived = {name: getattr(certificate, name) for name in ("error_bound", "confidence", "vacuous")}
     summary = f"{certificate}\nTest error: {noisy_error:.2%} under noise, "

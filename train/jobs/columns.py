@@ -8,6 +8,10 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
+from nib_tfp import structure
+from nib_tfp.converted import NoisyFunctional
+from nib_tfp.saving import identifiers
+
 #: Rarer categories share the code of unseen ones, which keeps the network's input small.
 MAX_CATEGORIES = 500
 
@@ -18,15 +22,11 @@ def describe_columns(rows: pd.DataFrame) -> list[dict[str, str]]:
     for name in rows:
         key = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
         key = key if key[:1].isalpha() else f"column_{key}".strip("_")
-        while key in (*(column["input"] for column in columns), "mlp", "prediction") or key.startswith("prepare_"):
+        taken = (*(column["input"] for column in columns), "mlp", "prediction")
+        while key in taken or key.startswith("prepare_") or identifiers([key]) != [key]:
             key = f"column_{key}"
         columns.append({"name": name, "kind": "number" if rows[name].dtype == np.float64 else "category", "input": key})
     return columns
-
-
-def to_inputs(rows: pd.DataFrame, columns: list[dict[str, str]]) -> dict[str, np.ndarray]:
-    """Returns the model's inputs: for each column an array of shape (rows, 1)."""
-    return {c["input"]: rows[[c["name"]]].to_numpy("float32" if c["kind"] == "number" else object) for c in columns}
 
 
 def fit_preparation(rows: pd.DataFrame, columns: list[dict[str, str]]) -> keras.Model:
@@ -46,7 +46,14 @@ def fit_preparation(rows: pd.DataFrame, columns: list[dict[str, str]]) -> keras.
             )
             # Code 0 is for unseen categories. Its weights would never train, so they get all zeros instead.
             parts.append(ops.cast(lookup(inputs[column["input"]]), "float32")[:, 1:])
-    return keras.Model(inputs, ops.concatenate(parts, axis=1), name="prepare_columns")
+    structure.free_input_names(inputs, matrix := ops.concatenate(parts, axis=1))
+    return keras.Model(inputs, matrix, name="prepare_columns")
+
+
+def table_model(preparation: keras.Model, outputs: Any) -> keras.Model:
+    """Returns the model from a table's columns to `outputs`, which come from those of `preparation`."""
+    structure.free_input_names(preparation.input, outputs)
+    return NoisyFunctional(preparation.input, outputs, name="table")
 
 
 def _numbers(inputs: list[Any], rows: pd.DataFrame) -> list[Any]:

@@ -12,6 +12,7 @@ import numpy as np
 
 import nib_tfp
 from nib_tfp.layers.noisy import noisy_weights
+from nib_tfp.saving import Shipment
 from train.data.dataset import Data, Split
 from train.run import loop, output
 
@@ -20,10 +21,9 @@ from train.run import loop, output
 class Outcome:
     """A trained model, and what goes with it into the export and onto the screen."""
 
-    model: keras.Model
+    shipment: Shipment
     card: dict[str, Any]
     summary: list[str]
-    draws: int = 0
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
 
 
@@ -55,6 +55,10 @@ class Job(abc.ABC):
     @abc.abstractmethod
     def outcome(self, model: keras.Model) -> Outcome:
         """Scores the trained model and prepares its export."""
+
+    def deployed(self, model: keras.Model) -> keras.Model:
+        """Returns the model that is exported: it takes the user's inputs, and answers in the user's units."""
+        return model
 
     def round_loss(self, model: keras.Model) -> float:
         """Returns the score by which `keep_best` compares the rounds of one run."""
@@ -112,11 +116,14 @@ class Job(abc.ABC):
     def run(self) -> None:
         """Trains, exports and prints the summary."""
         with output.claim(self.output_path(), self.description(), self.flags.overwrite) as folder:
-            self.publish(self.outcome(self.train(self.build(), folder / "run.npz", progress=True)), self.description())
+            self.rehearse(model := self.build())
+            self.publish(self.outcome(self.train(model, folder / "run.npz", progress=True)), self.description())
+
+    def rehearse(self, model: keras.Model) -> None:
+        output.rehearse(self.output_path(), lambda: self.deployed(model), getattr(self.flags, "draws", 0))
 
     def publish(self, outcome: Outcome, description: dict[str, Any]) -> None:
         path = self.output_path()
-        nib_tfp.export(outcome.model, path, outcome.draws, True, {**description, **outcome.card}, outcome.files)
-        print(
-            "", nib_tfp.report(outcome.model, len(self.data.train)), "", *outcome.summary, f"Saved to {path}", sep="\n"
-        )
+        summary = output.publish(path, outcome.shipment, {**description, **outcome.card}, outcome.files)
+        print("", dataclasses.replace(summary, train_size=len(self.data.train)), "", sep="\n")
+        print(*outcome.summary, f"Saved to {path}", sep="\n")

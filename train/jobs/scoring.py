@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import nib_tfp
+from nib_tfp.columns import to_inputs
 from nib_tfp.saving import load_stock
 from train.data.output import write_csv
 from train.jobs.supervised import interval_around, run_model
@@ -17,7 +18,7 @@ _HEADERS = (b"name,prediction", b"row,prediction", b"name,elbo")
 def score_file(flags: argparse.Namespace) -> None:
     """Writes the predictions of the exported model, with the uncertainty of the noisy model behind it."""
     _check_output(flags)
-    card = nib_tfp.read_card(flags.export)
+    card = _checked_card(flags.export)
     table, x, others = _read(card, flags)
     noisy = nib_tfp.load(flags.export)
     if isinstance(noisy, nib_tfp.VAE):
@@ -29,6 +30,28 @@ def score_file(flags: argparse.Namespace) -> None:
     # A table's other columns come along, since they usually identify the rows.
     write_csv(flags.output, table | {f"input {name}" if name in table else name: others[name] for name in others})
     print(f"Wrote {len(next(iter(table.values()))):,} rows to {flags.output}")
+
+
+def _checked_card(export: str) -> dict[str, Any]:
+    """Returns the card, if it has all that scoring needs."""
+    card = nib_tfp.read_card(export)
+    if "columns" not in card and "image_shape" not in card:
+        raise ValueError(f"{export} was not made by a training command, so its inputs are unknown. Use nib_tfp.load.")
+
+    def has(holder: Any, key: str, kind: Any) -> bool:
+        return isinstance(holder, dict) and key in holder and isinstance(holder[key], kind)
+
+    inputs = "columns" if "columns" in card else "image_shape"
+    whole = {
+        "classes": has(card, "classes", list | None),
+        "settings": has(card, "settings", dict),
+        "capacity": has(card.get("capacity"), "layers", list),
+        inputs: has(card, inputs, list)
+        and all(has(column, key, str) for column in card.get("columns", ()) for key in ("name", "kind", "input")),
+    }
+    if missing := [key for key, is_whole in whole.items() if not is_whole]:
+        raise ValueError(f"The card of {export} has no valid {missing[0]!r}. Restore card.json, or export again.")
+    return card
 
 
 def _check_output(flags: argparse.Namespace) -> None:
@@ -45,7 +68,6 @@ def _read(card: dict[str, Any], flags: argparse.Namespace) -> tuple[dict[str, An
     """Returns the column that names the examples, the model's inputs, and a table's other columns."""
     if "columns" in card:
         from train.data.tables import read_rows
-        from train.jobs.columns import to_inputs
 
         numeric, categorical = (
             [c["name"] for c in card["columns"] if c["kind"] == kind] for kind in ("number", "category")
@@ -53,10 +75,6 @@ def _read(card: dict[str, Any], flags: argparse.Namespace) -> tuple[dict[str, An
         rows = read_rows(flags.input, numeric=numeric, categorical=categorical)
         others = {name: rows[name].tolist() for name in rows if name not in numeric + categorical}
         return {"row": rows.index.tolist()}, to_inputs(rows, card["columns"]), others
-    if "image_shape" not in card:
-        raise ValueError(
-            f"{flags.export} was not made by a training command, so its inputs are unknown. Use nib_tfp.load."
-        )
     from train.data.images import read_images
 
     names, images = read_images(
@@ -66,6 +84,10 @@ def _read(card: dict[str, Any], flags: argparse.Namespace) -> tuple[dict[str, An
 
 
 def _classes(probabilities: np.ndarray, drawn: nib_tfp.Prediction | None, classes: list[str]) -> dict[str, Any]:
+    if len(classes) != probabilities.shape[1]:
+        raise ValueError(
+            f"The card has {len(classes)} classes for {probabilities.shape[1]} outputs. Restore card.json."
+        )
     table = {"prediction": [classes[i] for i in probabilities.argmax(1)], "confidence": probabilities.max(1)}
     if drawn is not None:
         table |= {"entropy": drawn.entropy, "mutual_information": drawn.mutual_information}
@@ -73,6 +95,8 @@ def _classes(probabilities: np.ndarray, drawn: nib_tfp.Prediction | None, classe
 
 
 def _values(outputs: np.ndarray, drawn: nib_tfp.Prediction | None) -> dict[str, Any]:
+    if outputs.size != len(outputs):
+        raise ValueError(f"The card has no 'classes' for the model's {outputs.shape[1]} outputs. Restore card.json.")
     table = {"prediction": outputs.ravel()}
     if drawn is not None and drawn.observation_noise is not None:
         lower, upper = interval_around(outputs, drawn)

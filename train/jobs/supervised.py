@@ -7,6 +7,8 @@ import numpy as np
 
 import nib_tfp
 from nib_tfp import backend, batches, metrics
+from nib_tfp.layers.noisy import noisy_weights
+from nib_tfp.saving import Shipment
 from train.data.dataset import Split
 from train.jobs.job import Job, Outcome
 
@@ -14,12 +16,12 @@ _VALIDATION_DRAWS = 8
 
 
 def run_model(model: keras.Model, x: Any, draws: int = 0) -> np.ndarray:
-    """Returns the outputs at the mean weights, or averaged over the same draws that an export would hold."""
+    """Returns the outputs at the mean weights, or averaged over seeded draws."""
     if draws:
         return nib_tfp.predict(model, x, draws, seed=0, batch_size=128).mean
     # Under a strategy, `predict_on_batch` would answer once for each replica.
     run = backend.compiled_for(model, "mean weights", lambda model, part: model(part, training=False), False)
-    return np.concatenate([run(batches.as_tensors(part)) for part, _ in batches.batches(x, None, 128)])
+    return np.concatenate([run(batches.as_tensors(part)) for part, _, _ in batches.Examples(x).batches(128)])
 
 
 def scores(outputs: np.ndarray, y: np.ndarray) -> dict[str, float]:
@@ -44,11 +46,7 @@ class SupervisedJob(Job):
 
     def validation_loss(self, model: keras.Model) -> float:
         x, y = self.arrays(self.data.validation)
-        return first_score(run_model(model, x, _VALIDATION_DRAWS if nib_tfp.report(model).layers else 0), y)
-
-    def deployed(self, model: keras.Model) -> keras.Model:
-        """Returns the model that takes `inputs(split)` and answers in the user's units."""
-        return model
+        return first_score(run_model(model, x, _VALIDATION_DRAWS if noisy_weights(model) else 0), y)
 
     def inputs(self, split: Split) -> Any:
         return split.x
@@ -60,9 +58,10 @@ class SupervisedJob(Job):
     def outcome(self, model: keras.Model) -> Outcome:
         model, data = self.deployed(model), self.data
         x, test_y = self.inputs(data.validation), np.asarray(data.test.y)
-        tried = {draws: first_score(run_model(model, x, draws), data.validation.y) for draws in {0, self.flags.draws}}
+        shipments = {draws: Shipment.of(model, draws) for draws in {0, self.flags.draws}}
+        tried = {draws: first_score(run_model(one.stock, x), data.validation.y) for draws, one in shipments.items()}
         draws = min(tried, key=lambda draws: (tried[draws], draws))
-        outputs = run_model(model, self.inputs(data.test), draws)
+        outputs = run_model(shipments[draws].stock, self.inputs(data.test))
         test, trivial = scores(outputs, test_y), scores(self._trivial(), test_y)
         card = {**self.about_inputs(), "validation_loss_by_draws": tried, "trivial_scores": trivial}
         card |= {f"test_{name}": value for name, value in test.items()}
@@ -74,12 +73,12 @@ class SupervisedJob(Job):
             recalls = {name: hits[test_y == i].mean() for i, name in enumerate(data.classes) if (test_y == i).any()}
             card["test_recall"] = recalls
             summary += ["Recall per class:", *(f"  {name:18}{recall:10.3f}" for name, recall in recalls.items())]
-        elif nib_tfp.report(model).layers:
+        elif noisy_weights(model):
             nib_tfp.calibrate(model, x, data.validation.y)
             lower, upper = interval_around(outputs, nib_tfp.predict(model, self.inputs(data.test), seed=0))
             card["test_coverage_90"] = np.mean((lower <= test_y) & (test_y <= upper))
             summary.append(f"The 90% intervals hold {card['test_coverage_90']:.1%} of the test rows.")
-        return Outcome(model, card, summary, draws)
+        return Outcome(shipments[draws], card, summary)
 
     def _trivial(self) -> np.ndarray:
         """Returns the predictions that ignore the inputs: the training set's class shares, or its mean."""

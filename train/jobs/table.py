@@ -9,7 +9,7 @@ import numpy as np
 
 from models.mlp import build_mlp
 from nib_tfp import batches
-from nib_tfp.converted import NoisyFunctional
+from nib_tfp.columns import to_inputs
 from train.data.dataset import Data, Split
 from train.data.tables import load_table
 from train.jobs import columns
@@ -36,7 +36,7 @@ class TableJob(SupervisedJob):
         return super().default_name().replace("table", Path(self.data.name).stem, 1)
 
     def inputs(self, split: Split) -> Any:
-        return columns.to_inputs(split.x, self.columns)
+        return to_inputs(split.x, self.columns)
 
     def about_inputs(self) -> dict[str, Any]:
         return {"columns": self.columns}
@@ -59,6 +59,6 @@ class TableJob(SupervisedJob):
         if not self.data.classes:
             units = keras.layers.Normalization(None, self.centre, self.spread**2, invert=True, name="prediction")
             outputs = units(outputs)
-        whole = NoisyFunctional(self.preparation.input, outputs, name="table")
+        whole = columns.table_model(self.preparation, outputs)
         whole.compile("adam", self.loss, jit_compile=False)
         return whole

@@ -8,6 +8,7 @@ import numpy as np
 
 from models.vae import build_vae
 from nib_tfp import VAE, capacity
+from nib_tfp.saving import Shipment
 from train.data.dataset import Data, Split
 from train.data.images import load_images
 from train.jobs.job import Job, Outcome
@@ -19,7 +20,7 @@ _ENOUGH = 2000
 
 class VaeJob(Job):
     command = "vae"
-    loss_name = "validation −ELBO under weight noise (nats)"
+    loss_name = "negative validation ELBO under weight noise (nats)"
     paper_prior_scale = 0.135
 
     def __init__(self, flags: argparse.Namespace, data: Data | None = None) -> None:
@@ -64,7 +65,7 @@ class VaeJob(Job):
         summary += [f"  {label:52}{score:9.1f}" for label, score in zip(labels, scores.values(), strict=True)]
         summary.append(f"Picture: {self.output_path() / 'overview.png'}")
         card = {"image_shape": test.shape[1:], **scores}
-        return Outcome(model, card, summary, files={"overview.png": overview(model, test)})
+        return Outcome(Shipment.of(model), card, summary, files={"overview.png": overview(model, test)})
 
     def independent_pixels(self) -> float:
         """Returns the test log-likelihood of a model with one distribution for each pixel."""

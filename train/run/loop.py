@@ -13,8 +13,7 @@ import numpy as np
 import tensorflow as tf
 import tqdm
 
-import nib_tfp
-from nib_tfp import backend
+from nib_tfp import backend, reporting
 from nib_tfp.compiling import suits_xla
 from train.run import checkpoints
 
@@ -136,7 +135,7 @@ class _Supervisor(keras.callbacks.Callback):
         assert self.writer is not None
         with self.writer.as_default(step):
             tf.summary.scalar("loss", loss)
-            for row in nib_tfp.report(self.model).layers:
+            for row in reporting.layer_bits(self.model):
                 tf.summary.scalar(f"nominal_bits/{row.name}", row.nominal_bits)
                 tf.summary.scalar(f"realized_bits/{row.name}", row.realized_bits)
         self.writer.flush()

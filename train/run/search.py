@@ -14,6 +14,7 @@ import keras_tuner
 from matplotlib.figure import Figure
 
 import nib_tfp
+from nib_tfp import structure
 from nib_tfp.tuning import CapacityHyperModel
 from train.jobs.job import Job
 from train.run import checkpoints, output
@@ -69,11 +70,33 @@ class JobHyperModel(CapacityHyperModel):
         return score  # keras-tuner records NaN as a failed trial.
 
 
+class _StopsOnErrors:
+    """keras-tuner would record any error as a trial that failed for good, and go on."""
+
+    def run_trial(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().run_trial(*args, **kwargs)  # type: ignore[misc]
+        except Exception as error:
+            raise keras_tuner.errors.FatalValueError(
+                f"A trial failed, and the same command will try it again. "
+                f"{type(error).__name__}: {structure.cause(error)}"
+            ) from error
+
+
+class _Random(_StopsOnErrors, keras_tuner.RandomSearch):
+    pass
+
+
+class _Bayesian(_StopsOnErrors, keras_tuner.BayesianOptimization):
+    pass
+
+
 def make_tuner(job: Job, directory: str, name: str) -> keras_tuner.Tuner:
     flags = job.flags
-    kind, extra = keras_tuner.RandomSearch, {}
+    kind: type[keras_tuner.Tuner] = _Random
+    extra = {}
     if flags.tuner == "bayesian":
-        kind, extra = keras_tuner.BayesianOptimization, {"num_initial_points": 3, "beta": 1.5}
+        kind, extra = _Bayesian, {"num_initial_points": 3, "beta": 1.5}
     limits = {"max_trials": flags.trials, "max_consecutive_failed_trials": flags.trials + 1}
     return kind(JobHyperModel(job), seed=flags.seed + 1, directory=directory, project_name=name, **limits, **extra)
 
@@ -88,6 +111,8 @@ def search(make_job: Callable[[argparse.Namespace], Job], flags: argparse.Namesp
     is_worker = "KERASTUNER_ORACLE_IP" in os.environ and "chief" not in os.environ.get("KERASTUNER_TUNER_ID", "")
     claim = contextlib.nullcontext() if is_worker else output.claim(job.output_path(), description, flags.overwrite)
     with claim as folder:
+        if folder is not None:
+            job.rehearse(job.build())
         print(f"Searching for the lowest {job.loss_name}:", flush=True)
         tuner = make_tuner(job, flags.directory, f"{job.command}-{name}")
         tuner.search(verbose=0)
