@@ -5,7 +5,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
-COMMANDS = ("mnist_vae", "cifar10_convnet", "table", "predict", "tune", "figures", "free_energy", "certify")
+COMMANDS = tuple(sorted(file.stem for file in Path(__file__).with_name("train").glob("[!_]*.py")))
 
 
 def main() -> None:

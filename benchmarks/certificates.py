@@ -6,7 +6,8 @@ import time
 from typing import Any
 
 from benchmarks import common
-from train.run import command
+from train.jobs.settings import CertifySettings
+from train.run import command, flags
 
 DENSE, CONVNET = "--widths 256 256", "--model convnet --epochs 15 --draws 150000"
 DATA_FREE = "--prior data_free --widths 100 --epochs 40 --batch-size 250 --learning-rate 0.005"
@@ -23,10 +24,12 @@ ROWS = {
 def _run(options: argparse.Namespace, name: str) -> dict[str, Any]:
     import nib_tfp
     from train import certify
-    from train.jobs.certified import train_and_score
+    from train.jobs.certified import CertifyJob
 
     data = common.images(common.source(options, ROWS[name][0]), None)
-    model, card = train_and_score(certify.parser().parse_args(ROWS[name][1].split()), data, None)
+    settings = flags.settings(CertifySettings, certify.parser().parse_args(ROWS[name][1].split()))
+    outcome = CertifyJob(settings, data).produce(None)
+    model, card = outcome.shipment.model, outcome.card
     if ROWS[name][1] == DATA_FREE:  # Only this prior may be certified on the whole training set from outside.
         start = time.perf_counter()
         nib_tfp.certify(model, data.train.x, data.train.y)

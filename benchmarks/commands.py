@@ -77,7 +77,7 @@ def _kills(folder: str) -> dict[str, int]:
     """Stops 20 runs at random moments while an earlier export is in place, each run going on from the last."""
     import h5py
 
-    from nib_tfp import cards
+    from nib_tfp.storage import cards
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Or a background job's children would ignore it.
     export = Path(folder, "killed")

@@ -14,6 +14,7 @@ import numpy as np
 
 from train.data.dataset import Data
 from train.data.images import load_images
+from train.jobs.settings import ConvnetSettings, TableSettings, VaeSettings
 from train.run import flags
 
 RESULTS = Path(__file__).with_name("results")
@@ -72,10 +73,10 @@ def gunpoint() -> list[np.ndarray]:
 
 def job(command: str, data: Data, **changes: Any) -> Any:
     """Returns the job of `python -m train.COMMAND` on `data`, with these flags changed."""
-    module = importlib.import_module(f"train.{command}")
-    options = module.parser().parse_args(["--data", data.name, *["--target", "-"] * (command == "table")])
-    vars(options).update(changes)
-    return module.job(options, data)
+    from train.jobs.kinds import job_for
+
+    kind: Any = {"mnist_vae": VaeSettings, "cifar10_convnet": ConvnetSettings, "table": TableSettings}[command]
+    return job_for(kind(data=data.name, **{"target": "-"} if kind is TableSettings else {}, **changes), data)
 
 
 def store(path: Path, name: str, results: Any) -> None:

@@ -21,7 +21,7 @@ def _pair(
     import keras
 
     import nib_tfp
-    from nib_tfp.compiling import suits_xla
+    from nib_tfp.fitting.xla import suits_xla
 
     keras.utils.set_random_seed(seed)
     models = [plain := build(), nib_tfp.bottleneck(plain)]
@@ -164,7 +164,7 @@ def tables(options: argparse.Namespace, seed: int) -> Scores:
     found = {}
     for name in common.TARGETS:
         job = common.job("table", data := common.table(name, seed), seed=seed)
-        card = job.outcome(job.train(job.build())).card
+        card = job.produce(None).card
         found[f"{name}, ours"] = card.get("test_nll", card.get("test_rmse"))
         peers = (
             linear_model.LogisticRegression(max_iter=1000),

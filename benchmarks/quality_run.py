@@ -8,9 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 import nib_tfp
-from nib_tfp import batches
+from nib_tfp import batches, loop
 from train.jobs.supervised import first_score, run_model, scores
-from train.run import loop
 
 _DRAWS = 32
 _VALIDATION, _ROUND_VALIDATION = 2000, 1000

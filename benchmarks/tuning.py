@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import common
+from train.jobs.kinds import job_for
+from train.jobs.settings import VaeSearchSettings, VaeSettings
 from train.run import command
 
 
@@ -16,16 +18,15 @@ def measure(options: argparse.Namespace) -> None:
     import keras
     import keras_tuner
 
-    from train import mnist_vae, tune
-    from train.run import search
+    from train.jobs import search
     from train.run.results import Results
 
-    job = mnist_vae.job(flags := tune.parser().parse_args(["vae"]))
+    flags, job = VaeSearchSettings(), job_for(VaeSettings())
     peaks = []
 
     def tuned() -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
-            tuner = search.make_tuner(job, folder, "search")
+            tuner = search.SearchJob(VaeSettings(), VaeSearchSettings(directory=folder)).tuner()
             finish = tuner.on_trial_end
 
             def on_trial_end(trial: Any) -> None:
@@ -39,7 +40,7 @@ def measure(options: argparse.Namespace) -> None:
 
     def at(bits: float) -> float:
         keras.backend.clear_session()
-        hypermodel, hp = search.JobHyperModel(job), keras_tuner.HyperParameters()
+        hypermodel, hp = search.JobHyperModel(job, flags), keras_tuner.HyperParameters()
         hypermodel.sample(hp)
         hp.values["bits"] = bits
         return hypermodel.fit(hp, hypermodel.build(hp))

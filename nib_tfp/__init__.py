@@ -4,19 +4,18 @@ import importlib
 from types import ModuleType
 
 from nib_tfp import capacity, certificates, layers, metrics
-from nib_tfp.allocation import set_capacity
-from nib_tfp.calibration import calibrate
-from nib_tfp.cards import read_card
-from nib_tfp.certification import Certificate, certify
-from nib_tfp.certified_training import train_certified
-from nib_tfp.columns import table_inputs
-from nib_tfp.conversion import bottleneck
-from nib_tfp.output_scale import adapt
-from nib_tfp.prediction import Prediction, predict
-from nib_tfp.reporting import Report, report
-from nib_tfp.saving import export, load
-from nib_tfp.stripping import strip
-from nib_tfp.vae import VAE
+from nib_tfp.accounting.reports import Report, report
+from nib_tfp.accounting.shares import set_capacity
+from nib_tfp.bounds.pac_bayes import Certificate, certify
+from nib_tfp.bounds.training import train_certified
+from nib_tfp.convert.converter import bottleneck
+from nib_tfp.convert.output_scale import adapt
+from nib_tfp.convert.stripping import strip
+from nib_tfp.storage.cards import read_card
+from nib_tfp.storage.exports import export, load, table_inputs
+from nib_tfp.uncertainty.calibration import calibrate
+from nib_tfp.uncertainty.prediction import Prediction, predict
+from nib_tfp.vae.model import VAE
 
 __version__ = "0.1.0"
 __all__ = [

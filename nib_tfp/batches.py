@@ -9,10 +9,13 @@ import keras
 import numpy as np
 
 from nib_tfp import backend
+from nib_tfp.backend import datasets
 
 _REPEATS_FOR_EVER = -1  # tf.data's INFINITE_CARDINALITY
 #: A sample of a stream ends after this many batches, even if they hold few examples with weight.
 _MOST_BATCHES = 256
+#: How many rows of a stream are read, and how many of arrays are sampled, to scale and calibrate a model.
+SAMPLE_SIZE = 2048
 _MOST_BYTES = 4 * 2**30
 
 
@@ -46,7 +49,7 @@ class Examples:
     def is_endless(self) -> bool:
         if isinstance(self.source, keras.utils.PyDataset):
             return self.source.num_batches is None
-        return backend.is_dataset(self.source) and int(self.source.cardinality()) == _REPEATS_FOR_EVER
+        return datasets.is_dataset(self.source) and int(self.source.cardinality()) == _REPEATS_FOR_EVER
 
     @property
     def is_rereadable(self) -> bool:
@@ -235,8 +238,8 @@ def _array(values: Any) -> Any:
         if len(values.shape) != 2:
             return tf.sparse.to_dense(tf.sparse.reorder(values)).numpy()
         return sparse.csr_matrix((values.values.numpy(), values.indices.numpy().T), tuple(values.dense_shape.numpy()))
-    if type(values).__name__ == "PerReplica":  # TensorFlow does not export this class.
-        return join([_array(part) for part in values.values])
+    if parts := datasets.replicas_of(values):
+        return join([_array(part) for part in parts])
     return np.asarray(values)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nib_tfp import tasks
+from nib_tfp import likelihoods
 
 __all__ = ["accuracy", "brier_score", "calibration_error", "negative_log_likelihood", "reliability_plot"]
 
@@ -79,7 +79,7 @@ def _bins(labels: ArrayLike, probabilities: ArrayLike, bins: int) -> tuple[np.nd
 def _checked(labels: ArrayLike, probabilities: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     table = np.asarray(probabilities, np.float64)
     table = table[:, None] if table.ndim == 1 else table
-    indices = tasks.class_indices(labels, table.shape).ravel()
+    indices = likelihoods.class_indices(labels, table.shape).ravel()
     table = np.concatenate([1 - table, table], axis=-1) if table.shape[-1] == 1 else table
     if not (np.all(table >= 0) and np.allclose(table.sum(-1), 1, atol=0.02)):
         raise ValueError("Expected probabilities that sum to 1 in each row, such as nib_tfp.predict(model, x).mean.")

@@ -7,10 +7,11 @@ from typing import Any
 import keras
 import keras_tuner
 
-from nib_tfp import allocation
-from nib_tfp.conversion import bottleneck
+from nib_tfp.accounting import shares
+from nib_tfp.arguments import positive
+from nib_tfp.convert.converter import bottleneck
+from nib_tfp.layers.noise.options import Options
 from nib_tfp.layers.noisy import noisy_weights
-from nib_tfp.layers.options import Options, positive
 
 __all__ = ["CapacityHyperModel"]
 
@@ -60,7 +61,7 @@ class CapacityHyperModel(keras_tuner.HyperModel):
             raise ValueError(
                 'A learned scale sets its own capacity, so there are no bits to search. Use scale="fixed".'
             )
-        is_default_prior = checked.capped and checked.prior_scale is None and prior_scales is None
+        is_default_prior = checked.prior_type.caps and checked.prior_scale is None and prior_scales is None
         self.share_bits = is_default_prior if share_bits is None else share_bits
         self.build_plain, self.options = build, options
 
@@ -75,7 +76,7 @@ class CapacityHyperModel(keras_tuner.HyperModel):
             raise ValueError("`build` must return a compiled model, with a loss and metrics that Keras can serialize.")
         if self.share_bits:
             total = values["bits"] * sum(weight.size for weight in noisy_weights(model))
-            allocation.set_capacity(model, total_bits=total + allocation.stored_bits(model))
+            shares.set_capacity(model, total_bits=total + shares.stored_bits(model))
         return model
 
     def fit(self, hp: keras_tuner.HyperParameters, model: keras.Model, *args: Any, **kwargs: Any) -> Any:

@@ -1,7 +1,11 @@
+import gc
 import os
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # The models are tiny, so compiling takes most time.
+# The models are tiny, so compiling takes most time, and each core has a test process of its own.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "agg")
 
 import keras
@@ -27,6 +31,12 @@ def _seeded():
 def two_replicas():
     """One strategy for all tests, since TensorFlow's collectives collide between several."""
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+def pytest_runtest_teardown():
+    """TensorFlow never frees its graphs, and each of Keras' collections would search them all again."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -1,3 +1,5 @@
+import dataclasses
+
 import keras
 import numpy as np
 import pytest
@@ -6,9 +8,10 @@ from scipy import stats
 from support import blobs, dense_net, normal
 
 import nib_tfp
-from nib_tfp import certificates, certification
+from nib_tfp import certificates
+from nib_tfp.bounds import pac_bayes
+from nib_tfp.draws import exact_per_example
 from nib_tfp.layers import Noisy, NoisyConv2D, NoisyDense
-from nib_tfp.layers.exactness import exact_per_example
 
 LOSS = "sparse_categorical_crossentropy"
 
@@ -40,22 +43,31 @@ def test_risk_bound():
     assert certificates.risk_bound(0.1, 10, np.inf, 100) == 1
 
 
-def test_the_bound_fails_no_more_often_than_delta_where_the_true_error_is_known():
-    """One weight decides the sign of x, and a tenth of the labels are flipped."""
-    model = keras.Sequential(
-        [keras.Input((1,)), NoisyDense(1, "sigmoid", use_bias=False, noise_scale=1.0, prior_scale=9)]
-    )
-    random, gaps = np.random.default_rng(0), []
-    for seed in range(30):
-        x = random.normal(size=(300, 1))
-        y = (x[:, 0] > 0) ^ (random.random(300) < 0.1)
-        weight = 4 * np.mean(np.sign(x[:, 0]) * (2 * y - 1)) * random.random()  # Learned from these very examples.
-        model.layers[0].kernel.assign([[weight]])
-        certificate = nib_tfp.certify(model, x, y, delta=0.05, delta_draws=0.01, draws=3000, attempts=1, seed=seed)
-        gaps.append(certificate.error_bound - (0.1 + 0.8 * stats.norm.cdf(-weight)))
-    assert np.mean(np.less(gaps, 0)) <= 0.06 and np.median(gaps) < 0.2
+@pytest.mark.parametrize("step", ["examples", "draws"])
+def test_each_step_of_the_bound_fails_as_often_as_it_may_and_no_more(step):
+    """For one fixed model the chance of a wrong bound is a binomial sum. Chernoff's bound is within a small factor."""
+    if step == "examples":
+        bounds, allowed = [certificates.risk_bound(k / 400, 10**15, 0, 400, 0.2, 0.01) for k in range(401)], 0.2 / 40
+    else:
+        bounds, allowed = [certificates.risk_bound(k / 400, 400, 0, 10**15, 0.2, 0.1, 5) for k in range(401)], 0.1 / 10
+    # The worst true errors lie just above a bound. With no errors at all, Chernoff's bound is exact.
+    chances = [stats.binom.cdf(k, 400, bound) for k, bound in enumerate(bounds[:300])]
+    assert max(chances) <= allowed and max(chances) == pytest.approx(allowed, rel=0.01)
 
 
+def test_the_bound_holds_for_a_learner_that_only_its_kl_keeps_honest():
+    """On coin flips the true error is a half. These weights learn the flips as cheaply as a Gaussian channel can."""
+    model, random = keras.Sequential([keras.Input((3000,))]), np.random.default_rng(0)
+    model.add(NoisyDense(1, "sigmoid", use_bias=False, noise_scale=1.0, prior_scale=9))
+    for strength in (0.004, 0.008, 0.012):
+        x, y = random.normal(size=(3000, 3000)).astype("float32"), random.integers(2, size=3000)
+        model.layers[0].kernel.assign(strength * x.T @ (2.0 * y[:, None] - 1))
+        certificate = nib_tfp.certify(model, x, y, draws=30_000, attempts=1, seed=0)
+        assert 0.5 < certificate.error_bound < 0.62
+    assert dataclasses.replace(certificate, kl_nats=certificate.kl_nats / 3).error_bound < 0.5
+
+
+@pytest.mark.slow
 def test_random_labels_never_certify_below_chance():
     x, y = normal(200, 50), np.random.default_rng(1).integers(2, size=200)
     model = fitted(nib_tfp.bottleneck(dense_net(50, 2, width=64), bits=3), x, y, epochs=40)
@@ -71,6 +83,7 @@ def convolutional():
 @pytest.mark.parametrize(
     ("make", "draws"), [(lambda: nib_tfp.bottleneck(dense_net(), 1), 30_000), (convolutional, 9000)]
 )
+@pytest.mark.slow
 def test_the_fast_estimate_agrees_with_a_full_pass_per_draw(make, draws):
     x, y = blobs(300)
     model = fitted(make(), x, y)
@@ -101,7 +114,7 @@ def test_the_kl_ignores_the_users_prior_scale_and_pays_for_the_grid():
         layer.build((None, 4))
         layer.kernel.assign(normal(4, 3))
     expected = 12 / 2 * np.log1p(np.mean(normal(4, 3) ** 2) / 0.1**2) + 2 * np.log(2**14)
-    assert [certification.grid_kl_nats(layer) for layer in layers] == pytest.approx([expected] * 2, abs=1e-3)
+    assert [pac_bayes.grid_kl_nats(layer) for layer in layers] == pytest.approx([expected] * 2, abs=1e-3)
 
 
 def frozen_backbone():
@@ -168,12 +181,13 @@ def test_repeated_examples_and_bad_deltas():
 
 
 @pytest.mark.parametrize("prior", ["learned", "data_free"])
+@pytest.mark.slow
 def test_train_certified_is_tight_valid_and_keeps_its_split(prior):
     (x, y), (new_x, new_y), stages = blobs(3000), blobs(4000, seed=5), []
 
     def train(stage):
         stages.append(stage)
-        nib_tfp.certified_training._fit(stage)
+        stage.fit(0)
 
     result = nib_tfp.train_certified(dense_net(), x, y, prior=prior, draws=20_000, seed=0, train=train)
     error = np.mean([nib_tfp.predict(result.model, new_x, 1, seed).mean.argmax(1) != new_y for seed in range(30)])
@@ -193,6 +207,7 @@ def flips(count=200):
     return normal(count, 150), np.random.default_rng(1).integers(2, size=count)
 
 
+@pytest.mark.slow
 def test_copies_are_no_evidence():
     x, y = flips()
     model = fitted(nib_tfp.bottleneck(dense_net(150, 2, width=8), bits=1), x, y, epochs=40)
@@ -212,6 +227,7 @@ def test_rows_that_are_equal_by_chance_still_count():
     assert certificate.error_bound > 0.5 and certificate.examples == 1999
 
 
+@pytest.mark.slow
 def test_rows_that_the_prior_saw_a_copy_of_do_not_certify():
     x, y = flips(600)
     rows = np.concatenate([np.arange(600), *[np.arange(200)] * 20])
@@ -244,3 +260,9 @@ def test_the_free_energy_refuses_what_has_seen_the_targets():
     new_x, new_y = normal(200, 150, seed=7), y
     stream = tf.data.Dataset.from_tensor_slices((new_x, new_y)).batch(50)
     assert energy.rank([on_backbone], stream, steps=50, pretrained=True)[0].free_energy.nats > 200 * np.log(2)
+
+
+def test_a_layer_that_xla_cannot_compile_still_certifies():
+    parts = [keras.Input((5,), dtype="int32"), keras.layers.CategoryEncoding(10), keras.layers.Dense(2, "softmax")]
+    x = np.random.default_rng(0).integers(9, size=(100, 5))
+    assert nib_tfp.certify(nib_tfp.bottleneck(keras.Sequential(parts)), x, np.arange(100) % 2, draws=100).vacuous

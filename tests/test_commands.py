@@ -10,9 +10,9 @@ from support import normal, python, refusal, start
 
 import nib_tfp
 from nib_command import COMMANDS
+from nib_tfp import backend, loop
 from train import certify, cifar10_convnet, figures, mnist_vae, predict, table
 from train.data.images import load_images
-from train.run import loop
 
 VAE = ["--steps", "50", "--width", "8", "--depth", "1", "--importance-samples", "1"]
 
@@ -70,8 +70,9 @@ def test_the_vae_repeats_guards_its_export_and_scores_files(digits, capsys, tmp_
     assert pd.read_csv("predictions.csv")["elbo"].mean() == pytest.approx(cards[1]["exported_test_elbo"], rel=0.2)
 
 
+@pytest.mark.slow
 def test_images_to_predictions_on_two_replicas(digits, two_replicas, monkeypatch):
-    monkeypatch.setattr(loop, "strategy", lambda: two_replicas)
+    monkeypatch.setattr(backend, "all_gpus", lambda: two_replicas)
     cifar10_convnet.main([*digits, "--steps", "75", "--width", "8", "--draws", "2", "--learning-rate", "0.005"])
     predict.main(["saved_models/convnet", "digits", "--draws", "4"])
     rows = pd.read_csv("predictions.csv")
@@ -89,6 +90,7 @@ def houses(count=500):
     return rows
 
 
+@pytest.mark.slow
 def test_a_table_to_predictions_in_the_users_units(capsys):
     (rows := houses()).to_csv("houses.csv", index=False, sep=";", decimal=",")
     table.main(
@@ -123,6 +125,7 @@ def test_a_table_to_predictions_in_the_users_units(capsys):
     assert "--overwrite" in refusal(predict.main, ["saved_models/houses", "new.csv", "--output", "houses.csv"], capsys)
 
 
+@pytest.mark.slow
 def test_certifying_a_table():
     houses(1500).assign(Price=lambda rows: np.where(rows["Price"] > 330_000, "dear", "cheap")).to_csv(
         "houses.csv", index=False
@@ -134,9 +137,10 @@ def test_certifying_a_table():
     assert set(pd.read_csv("predictions.csv")["prediction"]) == {"dear", "cheap"}
 
 
+@pytest.mark.slow
 def test_stopped_runs_end_with_the_weights_of_an_unbroken_one(digits, tmp_path, capsys):
     arguments = [*VAE, *digits, "--steps", "12000", "--batch-size", "4", "--prior", "capped", "--output"]
-    code = "from train import mnist_vae; from train.run import loop; loop.CHECKPOINT_SECONDS = 0; mnist_vae.main()"
+    code = "from train import mnist_vae; from nib_tfp import loop; loop.CHECKPOINT_SECONDS = 0; mnist_vae.main()"
     # A shell's background job inherits an ignored SIGINT.
     code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); " + code
 
@@ -164,6 +168,7 @@ def test_stopped_runs_end_with_the_weights_of_an_unbroken_one(digits, tmp_path, 
     assert not saved_at()
 
 
+@pytest.mark.slow
 def test_figures_write_raw_results_and_resume(tmp_path, monkeypatch):
     from train.plots import bottleneck
 

@@ -1,7 +1,7 @@
 """Runs the docs' examples, and holds the API reference to the docstrings."""
 
 import doctest
-import importlib
+import importlib.util
 import re
 import shlex
 
@@ -23,6 +23,7 @@ def commands(block):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     """Python blocks, and the commands in `console` blocks, run in order. Those in `sh` blocks take too long."""
     monkeypatch.chdir(tmp_path)
@@ -38,8 +39,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_lead_somewhere(page):
-    for module, arguments in commands("".join(blocks(page, "sh"))):
+    for module, arguments in commands("".join(blocks(page, "(?:sh|bash)"))):
         module.parser().parse_args(arguments)
+    for name in re.findall(r"python -m ((?:benchmarks|docs)[\w.]+)", page.read_text(encoding="utf-8")):
+        assert importlib.util.find_spec(name), name
     for target in re.findall(r"\]\(([^)#:=]+)[)#]", page.read_text(encoding="utf-8")):
         assert (page.parent / target).exists(), target
 
@@ -50,6 +53,7 @@ MODULES = [path for folder in ("nib_tfp", "models", "train") for path in sorted(
 @pytest.mark.parametrize(
     "path", [path for path in MODULES if ">>>" in path.read_text("utf-8")], ids=lambda path: path.stem
 )
+@pytest.mark.slow
 def test_docstring_examples(path, monkeypatch):
     monkeypatch.chdir(ROOT)
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")

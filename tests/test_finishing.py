@@ -18,10 +18,13 @@ from support import ROOT, chain, dense_net, normal, python, refusal
 
 import nib_tfp
 from models.convnet import build_convnet
-from nib_tfp import cards, directories, saving
+from nib_tfp import loop
 from nib_tfp.layers import ActivationBottleneck, NoisyDense
+from nib_tfp.storage import atomic, cards, exports
 from train import certify, mnist_vae, predict, table, tune
-from train.run import loop
+from train.jobs.settings import TableSettings
+from train.jobs.table import TableJob
+from train.run import flags
 
 VAE = ["--steps", "50", "--width", "8", "--depth", "1", "--importance-samples", "1", "--output", "out"]
 TABLE = ROOT / "tests/format_1/kinds/table_dear"
@@ -66,6 +69,7 @@ def test_nothing_else_is_called_covered(parts, draws, reason):
     assert not capacity["covers_stock_model"] and reason in capacity["covers"].partition("not the stock model")[2]
 
 
+@pytest.mark.slow
 def test_awkward_column_names_export_and_the_card_scores_the_shipped_draws(monkeypatch):
     keras.backend.clear_session()  # Keras' next operations get the plain names.
     names = ["Class", "Yield", "From", "self", "Cast", "Concatenate", "Where", "Stack", "Mean", "Draw 0", "Table"]
@@ -74,7 +78,10 @@ def test_awkward_column_names_export_and_the_card_scores_the_shipped_draws(monke
     scores = iter([1.0] * 25 + [1.0, 0.0])  # After the rounds, the draws beat the mean weights.
     monkeypatch.setattr("train.jobs.supervised.first_score", lambda *_: next(scores))
     table.main(arguments := ["--data", "rows.csv", "--target", "y", "--steps", "50", "--width", "4", "--draws", "2"])
-    card, test = nib_tfp.read_card("saved_models/rows"), table.job(table.parser().parse_args(arguments)).data.test
+    card, test = (
+        nib_tfp.read_card("saved_models/rows"),
+        TableJob(flags.settings(TableSettings, table.parser().parse_args(arguments))).data.test,
+    )
     inputs = nib_tfp.table_inputs("saved_models/rows", test.x)
     served = tf.saved_model.load("saved_models/rows")
     for outputs in (
@@ -114,7 +121,7 @@ def immovable(monkeypatch, path, code):
         return rename(source, target)
 
     monkeypatch.setattr(os, "rename", guarded)
-    monkeypatch.setattr(directories, "_exchange", guarded)
+    monkeypatch.setattr(atomic, "_exchange", guarded)
     monkeypatch.setattr(os.path, "ismount", lambda other: code == errno.EBUSY and other == path.resolve())
 
 
@@ -129,16 +136,18 @@ def test_an_export_that_cannot_be_moved_is_replaced_in_place_also_after_a_kill(c
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(os, "replace", lambda *paths: sys.exit() if moves.pop(0) else replace(*paths))
         nib_tfp.export(nib_tfp.bottleneck(dense_net(outputs=7)), out, overwrite=True)
-    saving.check_place(out, overwrite=True)
+    exports.check_place(out, overwrite=True)
     assert_whole(out)
     assert nib_tfp.load(out).output_shape == (None, 7) and (out / "notes.txt").read_text() == "mine"
     assert not [*out.glob(".*"), *out.glob("old.txt")] and [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
+@pytest.mark.slow
 def test_a_command_on_windows_with_a_narrow_console(tmp_path):
     code = """
 import fcntl, os
-from train import free_energy, tune
+from train import free_energy
+from train import tune
 sync = os.fsync
 def fsync(handle):
     if fcntl.fcntl(handle, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
@@ -164,6 +173,7 @@ def test_a_full_disk_is_named(error, monkeypatch):
         nib_tfp.export(model, "out")
 
 
+@pytest.mark.slow
 def test_a_failed_export_keeps_the_run_and_one_that_would_fail_stops_it_at_once(monkeypatch, capsys, tmp_path):
     def broken(*arguments):
         raise RuntimeError("the true cause")
@@ -175,7 +185,7 @@ def test_a_failed_export_keeps_the_run_and_one_that_would_fail_stops_it_at_once(
     monkeypatch.setattr(nib_tfp.VAE, "fit", None)
     mnist_vae.main(VAE)
     assert_whole("out")
-    monkeypatch.setattr(saving, "_write_saved_model", broken)
+    monkeypatch.setattr(exports, "_write_saved_model", broken)
     monkeypatch.delattr(loop, "fit")
     Path("rows.csv").write_text(stored.ROWS)
     rows = ["--data", "rows.csv", "--target", "dear"]
@@ -183,6 +193,7 @@ def test_a_failed_export_keeps_the_run_and_one_that_would_fail_stops_it_at_once(
         assert "not trained. RuntimeError: the true cause" in refusal(main, arguments, capsys)
 
 
+@pytest.mark.slow
 def test_an_error_in_a_trial_is_shown_and_the_trial_is_tried_again(monkeypatch, capsys):
     arguments, fit, calls = ["vae", *VAE, "--trials", "2"], loop.fit, []
 
@@ -228,6 +239,7 @@ def test_a_card_that_lacks_an_entry_gets_one_line(key, value, capsys):
     assert key in refusal(predict.main, ["out", "rows.csv"], capsys)
 
 
+@pytest.mark.slow
 def test_the_loading_line_for_legacy_keras(tmp_path):
     line = 'keras.models.load_model("saved_models/vae_2bit")'
     assert line in (ROOT / "docs/exports.md").read_text().partition("TF_USE_LEGACY_KERAS")[2]
@@ -238,3 +250,32 @@ def test_the_command_does_not_certify_copies(capsys):
     rows = pd.DataFrame(normal(200, 20)).assign(y=np.random.default_rng(1).choice(["heads", "tails"], 200))
     pd.concat([rows] * 10).to_csv("rows.csv", index=False)
     assert "copies" in refusal(certify.main, ["--data", "rows.csv", "--target", "y"], capsys)
+
+
+@pytest.mark.slow
+def test_categories_that_pandas_reads_as_other_things_give_the_files_own_predictions():
+    cells = {
+        "flag": ["true", "false"],
+        "zone": ["NA", "EU", "AS"],
+        "code": ["01", "02", "x", "x", "x"],
+        "Size": ["1.5", "2.5"],
+    }
+    rows = pd.DataFrame({name: np.resize(values, 120) for name, values in cells.items()})
+    rows.assign(size=normal(120), y=normal(120, seed=1)).to_csv("rows.csv", index=False)
+    table.main(["--data", "rows.csv", "--target", "y", "--steps", "25", "--width", "4", "--draws", "0"])
+    exact = pd.read_csv("rows.csv", dtype=str, keep_default_na=False).query("code != 'x'")
+    exact.to_csv("new.csv", index=False)
+    parsed = pd.read_csv("new.csv")
+    assert parsed["flag"].dtype == bool and parsed["zone"].isna().any() and parsed["code"].dtype == int
+    keras.tree.map_structure(
+        np.testing.assert_array_equal, *(nib_tfp.table_inputs("saved_models/rows", each) for each in (exact, parsed))
+    )
+    with pytest.raises(ValueError, match="named 'size'"):
+        nib_tfp.table_inputs("saved_models/rows", parsed.drop(columns="size"))
+
+
+def test_a_model_that_took_its_input_type_from_a_mixed_policy_exports_float32():
+    keras.config.set_dtype_policy("mixed_float16")
+    (model := keras.Sequential([keras.layers.Dense(2)]))(normal(2, 4))
+    nib_tfp.export(nib_tfp.bottleneck(model), "out")
+    assert tf.saved_model.load("out").serve(normal(2, 4)).dtype == "float32"

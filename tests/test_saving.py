@@ -9,7 +9,7 @@ from support import ROOT, blobs, dense_net, normal, python, start
 
 import nib_tfp
 from models.convnet import build_convnet
-from nib_tfp import cards, directories
+from nib_tfp.storage import atomic, cards
 
 FORMAT_1 = ROOT / "tests/format_1"
 
@@ -76,24 +76,26 @@ def test_only_our_exports_are_replaced_and_added_files_stay(earlier, tmp_path):
 
 
 def test_replacing_works_without_an_atomic_swap(earlier, monkeypatch):
-    monkeypatch.setattr(directories, "_exchange", lambda *_: False)
-    with directories.replacing(earlier) as staging:
+    monkeypatch.setattr(atomic, "_exchange", lambda *_: False)
+    with atomic.replacing(earlier) as staging:
         (staging / "new").touch()
     assert [path.name for path in earlier.parent.rglob("*")] == ["out", "new"]
 
 
 EXPORT = """
 import os, resource, signal, sys, keras, nib_tfp
+from nib_tfp.storage import exports
 model = nib_tfp.bottleneck(keras.Sequential([keras.Input((300,)), keras.layers.Dense(int(sys.argv[2]))]))
 if sys.argv[1] == "kill":
-    nib_tfp.cards.write_card = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    nib_tfp.storage.cards.write_card = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 if sys.argv[1] == "full":  # Writes past this size fail, as on a full disk.
-    save = nib_tfp.saving._write_saved_model
-    nib_tfp.saving._write_saved_model = lambda *a: (resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999)), save(*a))
+    save = exports._write_saved_model
+    exports._write_saved_model = lambda *a: (resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999)), save(*a))
 nib_tfp.export(model, "out", overwrite=True)
 """
 
 
+@pytest.mark.slow
 def test_a_kill_a_full_disk_and_a_race_leave_a_whole_export(earlier, tmp_path):
     before = cards.read_card(earlier)
     faults = [start("-c", EXPORT, fault, 100, cwd=tmp_path) for fault in ("kill", "full")]
@@ -128,7 +130,8 @@ def test_loading_runs_no_code_from_the_files(earlier):
         nib_tfp.load(earlier)
 
 
-def test_importing_is_light_and_imports_point_one_way(tmp_path):
+@pytest.mark.slow
+def test_importing_is_light(tmp_path):
     slow = "{'tensorflow_probability', 'tensorflow_datasets', 'keras_tuner', 'train', 'models'}"
     python("-c", f"import sys, nib_tfp; assert not {slow} & set(sys.modules)", cwd=tmp_path)
 

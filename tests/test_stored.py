@@ -29,12 +29,14 @@ def check_trains(model, step=stored.train):
 
 
 @pytest.mark.parametrize("name", stored.MODELS)
+@pytest.mark.slow
 def test_keras_files(name):
     check(model := keras.saving.load_model(KINDS / f"{name}.keras"), name)
     check_trains(model)
 
 
 @pytest.mark.parametrize("name", stored.MODELS | stored.ONLY_WEIGHTS)
+@pytest.mark.slow
 def test_weights_files(name):
     model = (stored.MODELS | stored.ONLY_WEIGHTS)[name]()
     model.load_weights(KINDS / f"{name}.weights.h5")
@@ -43,6 +45,7 @@ def test_weights_files(name):
         check_trains(model)
 
 
+@pytest.mark.slow
 def test_what_certified_still_does():
     for name in ("capped", "gaussian", "learned", "total_bits", "deep", "subclassed", "declared", "drop_in"):
         model = keras.saving.load_model(KINDS / f"{name}.keras")

@@ -28,6 +28,7 @@ def build():
         ("Hyperband", {"max_epochs": 2}),
     ],
 )
+@pytest.mark.slow
 def test_the_usual_calls_work_and_trials_compare_without_the_penalty(kind, limits, tmp_path):
     (x, y), validation = blobs(64), blobs(64, seed=3)
     hypermodel = CapacityHyperModel(build, prior_scales=(0.1, 1), prior="gaussian", train_size=64)
@@ -58,6 +59,7 @@ def test_bad_searches_stop_and_a_diverging_trial_does_not(tmp_path):
         tuner.search(*blobs(64), verbose=0)
 
 
+@pytest.mark.slow
 def test_the_command_resumes_and_never_reuses_other_trials(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for extra, new_trials in ((["--trials", "1"], 1), (["--trials", "2"], 1), (["--trials", "1", "--latents", "3"], 1)):
@@ -70,6 +72,7 @@ def test_the_command_resumes_and_never_reuses_other_trials(tmp_path, monkeypatch
     assert (tmp_path / "best/search.png").exists()
 
 
+@pytest.mark.slow
 def test_a_search_outlives_a_killed_worker(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -1,5 +1,3 @@
-import json
-
 import keras
 import numpy as np
 import pytest
@@ -31,6 +29,7 @@ def mnist():
     return load_images(None, labelled=True, train_size=200, image_size=None, seed=0).test
 
 
+@pytest.mark.slow
 def test_the_main_model_gives_the_scores_on_its_card(mnist, tmp_path):
     card = nib_tfp.read_card(ZOO / "vae_2bit")
     output = python("-c", STOCK_ELBO, ZOO / "vae_2bit", ROOT / "train/data/mnist.npz", cwd=tmp_path, PYTHONPATH="")
@@ -41,16 +40,14 @@ def test_the_main_model_gives_the_scores_on_its_card(mnist, tmp_path):
 @pytest.mark.parametrize("name", NAMES)
 def test_each_model_loads_and_its_two_forms_agree(name, mnist):
     card, stock, noisy = nib_tfp.read_card(ZOO / name), keras.models.load_model(ZOO / name), nib_tfp.load(ZOO / name)
-    x = (
-        mnist.x[:16]
-        if name != "convnet_cifar10"
-        else np.pad(mnist.x[:16], [(0, 0), (2, 2), (2, 2), (0, 0)]).repeat(3, -1)
-    )
-    outputs = stock(x).numpy()
-    np.testing.assert_allclose(outputs, noisy(x), atol=0.02)
-    np.testing.assert_allclose(
-        outputs.reshape(16, -1).max(1), json.loads((ROOT / "tests/zoo_outputs.json").read_text())[name], atol=0.02
-    )
+    x = mnist.x[:8]
+    x = np.pad(x, [(0, 0), (2, 2), (2, 2), (0, 0)]).repeat(3, -1) if name == "convnet_cifar10" else x
+    outputs, stored = stock(x).numpy(), np.load(ROOT / "tests/zoo_outputs.npz")
+    # The noisy convnet computes in bfloat16.
+    np.testing.assert_allclose(outputs, noisy(x), atol=0.02 if name == "convnet_cifar10" else 1e-4)
+    # `make train` writes this one anew, and its weights then depend on the machine.
+    if name != "vae_2bit" or card["test_elbo"] == stored["vae_2bit_elbo"]:
+        np.testing.assert_allclose(np.log(outputs), stored[name], atol=1e-3)
     assert nib_tfp.report(noisy).realized_bits == pytest.approx(card["capacity"]["realized_bits"], rel=1e-3)
 
 

@@ -2,38 +2,13 @@
 
 On CIFAR-10 the defaults are the paper's Gaussian prior, 5,000 images and 128 channels, with prior scale 0.35 and 3,000
 steps of 64 at rate 0.001. On other --data they are the capped prior, all images, 32 channels, and 1,500 steps of 32 at
-rate 0.002.
+rate 0.002. The capacity follows the fan-in under the capped prior, and is 4 bits under any other.
 """
 
-import argparse
-from collections.abc import Sequence
-from typing import Any
+from train.jobs.settings import ConvnetSettings
+from train.run import command
 
-from train.run import command, flags
-
-
-def parser() -> flags.Parser:
-    found = flags.Parser(prog="python -m train.cifar10_convnet", description=__doc__)
-    flags.add_noise(found, capacity="by fan-in under the capped prior, else 4", prior="see above")
-    flags.add_images(found, default="cifar10")
-    flags.add_run(found, steps=None, batch_size=None, learning_rate=None)
-    flags.add_draws(found, 8)
-    found.add_argument("--width", type=flags.count, help="channels per convolution")
-    found.add_argument(
-        "--mixed-precision", action="store_true", help="compute in bfloat16, which recent chips do faster"
-    )
-    return found
-
-
-def job(options: argparse.Namespace, data: Any = None) -> Any:
-    from train.jobs.convnet import ConvnetJob
-
-    return ConvnetJob(options, data)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    command.execute(parser(), lambda options: job(options).run(), argv)
-
+parser, main = command.for_job("cifar10_convnet", __doc__, ConvnetSettings, "train.jobs.convnet:ConvnetJob")
 
 if __name__ == "__main__":
     main()

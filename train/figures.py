@@ -25,7 +25,7 @@ def parser() -> flags.Parser:
     found = flags.Parser(prog="python -m train.figures", description=__doc__)
     add = found.add_argument
     add("names", nargs="*", type=_name, metavar="NAME", help=f"any of {', '.join(NAMES)}; by default all")
-    add("--output", default="figures", help="the folder to write to")
+    add("--output", default="figures", help="the folder to write to (default: figures)")
     add("--full", action="store_true", help="the paper's sizes and seeds, which take days on a CPU")
     add("--data-dir", help="a folder with mnist.npz, fashion_mnist.npz and cifar10.npz, in place of TFDS")
     add("--steps", type=flags.count, help="training steps per run of the first paper's figures, for a quick look")

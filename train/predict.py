@@ -3,29 +3,22 @@
 import argparse
 from collections.abc import Sequence
 
+from train.jobs.settings import PredictSettings
 from train.run import command, flags
 
 
 def parser() -> flags.Parser:
-    found = flags.Parser(prog="python -m train.predict", description=__doc__)
-    add = found.add_argument
-    add("export", help="a directory that a training command wrote")
-    add("input", help="a CSV file, or an image, a folder of images or an .npz file")
-    add("--output", default="predictions.csv", help="the CSV file to write")
-    add("--overwrite", action="store_true", help="replace a file that holds something other than predictions")
-    add("--draws", type=flags.count, default=32, help="draws of the weights behind the uncertainty")
-    add("--seed", type=flags.whole, default=0, help="fixes the draws")
-    return found
+    return flags.parser("predict", __doc__, PredictSettings)
 
 
-def _score(options: argparse.Namespace) -> None:
+def _run(options: argparse.Namespace) -> None:
     from train.jobs.scoring import score_file
 
-    score_file(options)
+    score_file(flags.settings(PredictSettings, options))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    command.execute(parser(), _score, argv)
+    command.execute(parser(), _run, argv)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,11 @@
 """The variational free energy: its theory, and the size of network that a data set supports."""
 
-from nib_tfp.free_energy.connected import Exponents, learning_coefficient, variance_exponents
 from nib_tfp.free_energy.estimation import FreeEnergy, estimate
-from nib_tfp.free_energy.graph import GraphExponents, graph_exponents
 from nib_tfp.free_energy.pruning import Pruned, prune
 from nib_tfp.free_energy.ranking import Ranked, rank
-from nib_tfp.free_energy.simple import SimpleExample, simple_example
+from nib_tfp.free_energy.theory.connected import Exponents, learning_coefficient, variance_exponents
+from nib_tfp.free_energy.theory.graph import GraphExponents, graph_exponents
+from nib_tfp.free_energy.theory.simple import SimpleExample, simple_example
 
 __all__ = [
     "Exponents",

@@ -10,15 +10,15 @@ import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp import allocation, backend, batches, exposure, structure
+from nib_tfp import arguments, backend, batches
+from nib_tfp.accounting import exposure, shares
 from nib_tfp.backend import Tensor
-from nib_tfp.compiling import suits_xla
-from nib_tfp.free_energy import likelihood
-from nib_tfp.layers import options
-from nib_tfp.layers.exactness import exact_per_example
+from nib_tfp.draws import exact_per_example, fold_draws, seed_word_for
+from nib_tfp.fitting.xla import suits_xla
+from nib_tfp.free_energy import targets
+from nib_tfp.graph import structure
 from nib_tfp.layers.noisy import Noisy, noisy_weights
-from nib_tfp.layers.stochastic import drawing
-from nib_tfp.prediction import seed_word_for
+from nib_tfp.likelihoods.base import Likelihood
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,21 +68,23 @@ def estimate(
     >>> energy.kl_nats > 0, len(energy.observation_noise)
     (True, 1)
     """
-    draws = options.count("draws", draws, least=2)
+    draws = arguments.count("draws", draws, least=2)
     _require_posterior(model)
-    x, y = likelihood.training_set(x, y)
+    x, y = targets.training_set(x, y)
     # The free energy is about the targets given the inputs, so statistics of the inputs cost nothing.
     exposure.check(model, batches.rows(x, slice(2))).require_none(allowed=[exposure.PREPROCESSING])
     first = model(batches.as_tensors(batches.rows(x, slice(1))))
-    kind = likelihood.kind_of(model, y, keras.tree.flatten(first)[0].shape[-1], outputs)
-    y = likelihood.targets(y, (batches.size(x), *first.shape[1:]), kind)
+    kind = targets.likelihood_of(model, y, keras.tree.flatten(first)[0].shape, outputs)
+    y = kind.targets(targets.finite("y", y), (batches.size(x), *first.shape[1:]))
     if observation_noise is not None:
-        if kind != "values":
-            raise ValueError(f"`observation_noise` is for regression, and this model returns {kind}. Leave it out.")
-        observation_noise = options.positive("observation_noise", observation_noise)
+        if not kind.has_noise:
+            raise ValueError(
+                f"`observation_noise` is for regression, and this model returns {kind.name}. Leave it out."
+            )
+        observation_noise = arguments.positive("observation_noise", observation_noise)
     meter = Meter(model, kind, exact_per_example(model))
     found = meter.measure(x, y, draws, seed_word_for(seed), observation_noise)
-    stored_nats = allocation.stored_bits(model) * math.log(2)
+    stored_nats = shares.stored_bits(model) * math.log(2)
     return dataclasses.replace(found, nats=found.nats + stored_nats, kl_nats=found.kl_nats + stored_nats)
 
 
@@ -102,7 +104,7 @@ def _require_posterior(model: keras.Model) -> None:
 class Meter:
     """Measures one model's free energy again and again, with one compilation."""
 
-    def __init__(self, model: keras.Model, kind: str, per_example: Sequence[Noisy]) -> None:
+    def __init__(self, model: keras.Model, kind: Likelihood, per_example: Sequence[Noisy]) -> None:
         self.model, self.kind = model, kind
         layers = structure.find(model, Noisy)
         # With a draw for each example, large batches cost no accuracy. Otherwise each batch is one draw.
@@ -110,18 +112,17 @@ class Meter:
 
         def passes(x: Tensor, y: Tensor, seed: Tensor, first: Tensor, draws: Tensor, totals: Tensor) -> Tensor:
             def one(index: Tensor, totals: Tensor) -> Tensor:
-                with drawing(layers, ops.stack([seed, first + index]), per_example):
-                    misfit = likelihood.misfit(model(x, training=False), y, kind)
+                misfit = targets.misfit(model(x, training=False), y, kind)
                 return totals + ops.one_hot(index, totals.shape[0], dtype="float32")[:, None] * misfit
 
-            return backend.loop(0, draws, one, totals)
+            return fold_draws(layers, seed, first, draws, one, totals, per_example)
 
         # A partial, or TensorFlow counts the traces of all meters together and warns of retracing.
         self._passes: Callable[..., Tensor] = backend.compiled(functools.partial(passes), xla=suits_xla(model))
 
     def measure(self, x: Any, y: np.ndarray, draws: int, seed: int, noise: float | None = None) -> FreeEnergy:
-        """Returns the free energy for targets that `likelihood.targets` has checked."""
-        units = y.shape[-1] if self.kind == "values" else 1
+        """Returns the free energy for targets that the likelihood has checked."""
+        units = y.shape[-1] if self.kind.has_noise else 1
         totals = np.zeros((draws, units))
         y = y.astype(np.float32) if y.dtype.kind == "f" else y
         for i, batch in enumerate(batches.Examples(x, y).batches(self.batch_size)):
@@ -130,10 +131,10 @@ class Meter:
                 self._passes(*batches.as_tensors(batch[:2]), *words, ops.zeros(totals.shape))
             )
         scales = None
-        if self.kind == "values":
+        if self.kind.has_noise:
             count = y.size / units
-            variance = np.maximum(totals.mean(axis=0) / count, 1e-30) if noise is None else np.full(units, noise**2)
-            totals = totals / (2 * variance) + count / 2 * np.log(2 * np.pi * variance)
+            variance = np.maximum(2 * totals.mean(axis=0) / count, 1e-30) if noise is None else np.full(units, noise**2)
+            totals = totals / variance + count / 2 * np.log(2 * np.pi * variance)
             scales = tuple(np.sqrt(variance).tolist())
         losses, kl_nats = totals.sum(axis=1), sum(weight.kl_nats() for weight in noisy_weights(self.model))
         return FreeEnergy(float(losses.mean()) + kl_nats, float(losses.std(ddof=1)) / math.sqrt(draws), kl_nats, scales)

@@ -7,14 +7,14 @@ from typing import Any
 import keras
 import numpy as np
 
-from nib_tfp import copying
-from nib_tfp.free_energy import posterior
+from nib_tfp import arguments
+from nib_tfp.draws import seed_word_for
 from nib_tfp.free_energy.estimation import FreeEnergy
-from nib_tfp.free_energy.problem import Problem
-from nib_tfp.free_energy.search import Candidate, Search
-from nib_tfp.free_energy.tempering import choose_beta
-from nib_tfp.layers import options
-from nib_tfp.prediction import seed_word_for
+from nib_tfp.free_energy.search import posterior
+from nib_tfp.free_energy.search.greedy import Candidate, Search
+from nib_tfp.free_energy.search.problem import Problem
+from nib_tfp.free_energy.search.tempering import choose_beta
+from nib_tfp.graph import copying
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -93,8 +93,8 @@ def prune(
     >>> prune(model, x, y).widths
     (1, 1, 1)
     """
-    steps = None if steps is None else options.count("steps", steps)
-    beta = None if beta is None else options.positive("beta", beta)
+    steps = None if steps is None else arguments.count("steps", steps)
+    beta = None if beta is None else arguments.positive("beta", beta)
     seed = seed_word_for(seed)
     problem = Problem(model, x, y, outputs, prior_scale, seed, pretrained)
 

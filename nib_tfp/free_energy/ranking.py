@@ -6,13 +6,14 @@ from typing import Any
 
 import keras
 
-from nib_tfp import structure
-from nib_tfp.free_energy import likelihood
+from nib_tfp import arguments
+from nib_tfp.draws import seed_word_for
+from nib_tfp.free_energy import targets
 from nib_tfp.free_energy.estimation import FreeEnergy, estimate
-from nib_tfp.free_energy.problem import Problem
-from nib_tfp.free_energy.search import Search
-from nib_tfp.layers import Noisy, options
-from nib_tfp.prediction import seed_word_for
+from nib_tfp.free_energy.search.greedy import Search
+from nib_tfp.free_energy.search.problem import Problem
+from nib_tfp.graph import structure
+from nib_tfp.layers import Noisy
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,8 +59,8 @@ def rank(
     named = dict(candidates if isinstance(candidates, Mapping) else enumerate(candidates)) if is_collection else {}
     if not named or not all(isinstance(model, keras.Model) for model in named.values()):
         raise ValueError(f"`candidates` must be a list or dict of Keras models. Received: {candidates!r}")
-    steps = None if steps is None else options.count("steps", steps)
-    x, y = likelihood.training_set(x, y)
+    steps = None if steps is None else arguments.count("steps", steps)
+    x, y = targets.training_set(x, y)
     seed, ranking, problems = seed_word_for(seed), [], {}
     for name, model in named.items():  # All refusals come before any training.
         if structure.find(model, Noisy):
@@ -67,7 +68,7 @@ def rank(
         else:
             problems[name] = Problem(model, x, y, outputs, prior_scale, seed, pretrained)
     kinds = {entry.free_energy.observation_noise is not None for entry in ranking}
-    if len(kinds | {problem.kind == "values" for problem in problems.values()}) > 1:
+    if len(kinds | {problem.kind.has_noise for problem in problems.values()}) > 1:
         raise ValueError("Some candidates classify and others regress, which cannot be compared. Pass `outputs`.")
     for name, problem in problems.items():
         search = Search(problem, steps, seed)

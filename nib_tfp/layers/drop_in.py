@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 import keras
 
+from nib_tfp.layers.noise.options import OPTION_NAMES
 from nib_tfp.layers.noisy import Noisy
-from nib_tfp.layers.options import OPTION_NAMES
 
 _OURS = (*OPTION_NAMES, "seed", "tensors", "declared", "name", "trainable", "input_shape", "input_dim")
 

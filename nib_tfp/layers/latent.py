@@ -6,11 +6,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp import backend, capacity
+from nib_tfp import backend, capacity, divergence
+from nib_tfp.arguments import positive
 from nib_tfp.backend import Tensor
-from nib_tfp.layers.options import positive
-from nib_tfp.layers.perturbation import perturb
-from nib_tfp.layers.stochastic import Noise, Stochastic
+from nib_tfp.layers.noise.perturbation import perturb
+from nib_tfp.layers.noise.stochastic import Noise, Stochastic
 
 _MAX_LOG_VARIANCE = 8.0
 
@@ -121,7 +121,7 @@ def split_latent(inputs: Any) -> list[Tensor]:
 
 def latent_kl_nats(mean: Tensor, log_variance: Tensor) -> Tensor:
     """Returns each example's KL to a unit Gaussian."""
-    terms = (ops.square(mean) + ops.expm1(log_variance) - log_variance) / 2
+    terms = divergence.kl_nats(ops.square(mean), log_variance, ops.ones((), mean.dtype), ops)
     return ops.sum(terms, axis=tuple(range(1, len(mean.shape))))
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import keras
 
-from nib_tfp import structure
-from nib_tfp.layers import defaults, plan, scope, shortcuts
-from nib_tfp.layers.options import OPTION_NAMES, Options
-from nib_tfp.layers.progress import Progress
-from nib_tfp.layers.stochastic import Stochastic
-from nib_tfp.layers.weight import NoisyWeight, OutputScale
+from nib_tfp.graph import scope, structure
+from nib_tfp.layers.noise import shortcuts
+from nib_tfp.layers.noise.options import OPTION_NAMES, Options
+from nib_tfp.layers.noise.progress import Progress
+from nib_tfp.layers.noise.stochastic import Stochastic
+from nib_tfp.layers.noise.weight import NoisyWeight, OutputScale
+from nib_tfp.layers.planning import defaults, plan
 
 
 @keras.saving.register_keras_serializable("nib_tfp")
@@ -73,7 +74,7 @@ class Noisy(Stochastic):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not self.built and (self._plans is None or not self.layer.built):
             # Only a call tells a layer with several inputs all of its shapes.
-            symbolic_args, symbolic_kwargs = keras.tree.map_structure(_symbolic, (args, kwargs))
+            symbolic_args, symbolic_kwargs = structure.symbolic((args, kwargs))
             self.layer(*symbolic_args, **symbolic_kwargs)
         return super().__call__(*args, **kwargs)
 
@@ -109,7 +110,7 @@ class Noisy(Stochastic):
         if len(self.layer.weights) != self._weight_count:
             raise ValueError(
                 f"Layer '{self.layer.name}' created weights after it was built, so they have no noise. "
-                "Create them in its `build` method, or call it once before wrapping it."
+                "Create them in its `build` method, or call it or `enable_lora` before you convert or wrap it."
             )
         return outputs
 
@@ -158,13 +159,6 @@ def noisy_weights(model: keras.Layer) -> list[NoisyWeight]:
 def output_scales(model: keras.Layer) -> list[OutputScale]:
     """Returns every stored gain and offset of `model` once."""
     return list(dict.fromkeys(weight.output_scale for weight in noisy_weights(model) if weight.output_scale))
-
-
-def _symbolic(value: Any) -> Any:
-    is_tensor = hasattr(value, "shape") and hasattr(value, "dtype")
-    return (
-        keras.KerasTensor(value.shape, value.dtype) if is_tensor and not isinstance(value, keras.KerasTensor) else value
-    )
 
 
 def _with_signature_of(layer: keras.Layer, run: Callable[..., Any]) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from scipy import special, stats
 import nib_tfp
 from models.mlp import build_mlp
 from nib_tfp import free_energy
-from nib_tfp.free_energy.problem import Problem
+from nib_tfp.free_energy.search.problem import Problem
 from nib_tfp.layers import NoisyDense
 from train.plots.free_energy import teacher_data
 
@@ -66,6 +66,7 @@ def test_prune_finds_the_teacher_in_unscaled_data(tmp_path):
     assert Problem(loaded, x, y, None, None, 0).x.shape == (3000, 3)  # It can be pruned again.
 
 
+@pytest.mark.slow
 def test_prune_removes_channels():
     random = np.random.default_rng(0)
     y = random.integers(2, size=600)
@@ -90,6 +91,7 @@ def test_standardizing_and_rebuilding_keep_the_function(padding):
     np.testing.assert_allclose(problem.stock(problem.own_start(), np.arange(2))(x), model(x), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_rank_prefers_the_teachers_width():
     x, y, _ = teacher_data((3, 2, 1), 1000, seed=1)
     candidates = {width: build_mlp((3,), 1, (width,), "tanh") for width in (1, 2, 12)}

@@ -4,9 +4,10 @@ import pytest
 from support import normal
 
 from nib_tfp.free_energy import prune
-from nib_tfp.free_energy.student import Student
+from nib_tfp.free_energy.search.student import Student
 
 
+@pytest.mark.slow
 def test_a_stopped_search_ends_as_an_unbroken_one(tmp_path, monkeypatch):
     x = normal(300, 2)
     y = np.tanh(2 * x[:, 0]) + 0.1 * normal(300, seed=1)

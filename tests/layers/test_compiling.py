@@ -7,8 +7,8 @@ from scipy import sparse
 from support import blobs, dense_net
 
 import nib_tfp
-from nib_tfp import kernels
-from nib_tfp.converted import NoisySequential
+from nib_tfp.backend import kernels
+from nib_tfp.convert.noisy_models import NoisySequential
 
 pytestmark = pytest.mark.tensorflow
 X, Y = blobs(64)
@@ -40,6 +40,7 @@ def test_a_dense_network_is_compiled_once_and_learns_the_same(traces):
     np.testing.assert_allclose(auto(X), off(X), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_wrong_label_is_still_an_error_and_harms_no_weight():
     import tensorflow as tf
 

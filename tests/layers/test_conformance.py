@@ -7,8 +7,9 @@ from keras import layers as stock
 from support import as_numpy, normal
 
 import nib_tfp
-from nib_tfp import layers, structure
-from nib_tfp.layers.stochastic import Stochastic
+from nib_tfp import layers
+from nib_tfp.graph import structure
+from nib_tfp.layers.noise.stochastic import Stochastic
 
 #: A maker of each layer, and the shape of one input.
 REGISTRY = {
@@ -96,6 +97,7 @@ def test_noise_is_fresh_each_step_and_the_same_with_and_without_xla(entry):
 
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16", "float64"])
+@pytest.mark.slow
 def test_precisions(entry, policy):
     if policy == "float64" and keras.backend.backend() == "jax":
         pytest.skip("JAX has float64 only by a global switch")
@@ -107,6 +109,7 @@ def test_precisions(entry, policy):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.slow
 def test_two_replicas_draw_different_noise(entry, two_replicas):
     import tensorflow as tf
 

@@ -8,7 +8,7 @@ from keras import ops
 from support import as_numpy, blobs, dense_net, normal
 
 import nib_tfp
-from nib_tfp import structure
+from nib_tfp.graph import structure
 from nib_tfp.layers import Noisy
 
 
@@ -88,6 +88,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.slow
 def test_a_trained_model_converts_unchanged_trains_and_strips(name):
     make, shape = MODELS[name]
     model, x, y = make(), normal(16, *shape), normal(16, seed=1)
@@ -111,6 +112,7 @@ def test_a_trained_model_converts_unchanged_trains_and_strips(name):
 
 
 @pytest.mark.parametrize("name", ["attention", "subclassed"])
+@pytest.mark.slow
 def test_a_converted_model_saves(name, tmp_path):
     make, shape = MODELS[name]
     model, x = make(), normal(4, *shape)
@@ -126,6 +128,7 @@ def test_a_converted_model_saves(name, tmp_path):
     assert reports[0] == reports[1]
 
 
+@pytest.mark.slow
 def test_without_noise_training_is_that_of_the_plain_model():
     """Masks, regularizers, constraints, frozen layers, moving statistics, sample weights and named outputs."""
     words, extra, shared = (
@@ -151,6 +154,7 @@ def test_without_noise_training_is_that_of_the_plain_model():
     assert sorted(nib_tfp.report(noisy).unprotected.values()) == ["frozen"] * 2 + ["moving statistic"] * 2
 
 
+@pytest.mark.slow
 def test_a_trained_backbone_keeps_its_weights_under_a_fresh_head():
     (x, y), trained = blobs(1000), dense_net()
     trained.compile(keras.optimizers.Adam(0.03), "sparse_categorical_crossentropy")
@@ -197,6 +201,7 @@ def test_set_capacity_reaches_a_compiled_step():
 
 
 @pytest.mark.parametrize("make", [lambda: dense_net(outputs=1, activation=None), Plain])
+@pytest.mark.slow
 def test_targets_near_150(make):
     x, model = normal(600, 4), make()
     y = 150 + 20 * x[:, 0] + 3 * normal(600, seed=1)
@@ -208,6 +213,7 @@ def test_targets_near_150(make):
     assert nib_tfp.report(noisy).stored_bits == 64
 
 
+@pytest.mark.slow
 def test_inputs_up_to_255():
     (x, y), noisy = blobs(600), nib_tfp.bottleneck(dense_net(width=64))
     x = (x - x.min()) * 25

@@ -92,12 +92,14 @@ def widths(model, x=X):
 @pytest.mark.parametrize(
     "form", [pytest.param(name, marks=[pytest.mark.tensorflow] * ("tf_data" in name)) for name in FORMS]
 )
+@pytest.mark.slow
 def test_rows_without_weight_count_nowhere(form):
     (model := regressor()).fit(**FORMS[form](), epochs=6, verbose=0)
     assert np.abs(as_numpy(model(X))).mean() < 0.3
     assert np.mean(widths(model)) == pytest.approx(3.29, rel=0.2)
 
 
+@pytest.mark.slow
 def test_weights_count_by_their_size_by_output_and_by_step():
     steps = keras.Input((2, 2))
     last = layers.Dense(1, name="last")(layers.Flatten()(steps))
@@ -113,6 +115,7 @@ def test_weights_count_by_their_size_by_output_and_by_step():
     assert (each.total_variance.mean(), last.total_variance.mean()) == pytest.approx((1, 18.75), rel=0.35)
 
 
+@pytest.mark.slow
 def test_a_data_frame_of_dummies():
     rows = pd.get_dummies(pd.DataFrame({"size": X[:, 0].astype(float), "town": np.resize(["a", "b", "c"], 256)}))
     y = 150 + 20 * rows["town_a"] + normal(256, seed=1)
@@ -122,6 +125,7 @@ def test_a_data_frame_of_dummies():
 
 @pytest.mark.tensorflow
 @pytest.mark.parametrize("as_tensor", [False, True])
+@pytest.mark.slow
 def test_sparse_data_is_scaled_to_and_calibrated_on(as_tensor):
     import tensorflow as tf
 
@@ -134,6 +138,7 @@ def test_sparse_data_is_scaled_to_and_calibrated_on(as_tensor):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.slow
 def test_several_outputs_train_on_a_distributed_data_set(two_replicas):
     with two_replicas.scope():
         x = keras.Input((4,))
@@ -144,6 +149,7 @@ def test_several_outputs_train_on_a_distributed_data_set(two_replicas):
 
 
 @pytest.mark.parametrize("name", ["py_dataset", "torch", pytest.param("tf_data", marks=pytest.mark.tensorflow)])
+@pytest.mark.slow
 def test_a_certificate_reads_every_form_alike(name):
     (x, y), model = blobs(), nib_tfp.bottleneck(dense_net())
     expected = nib_tfp.certify(model, x[1::2], y[1::2], draws=256, seed=0)
@@ -221,6 +227,7 @@ def test_gaps_that_the_model_and_its_loss_handle_are_no_error():
     assert as_numpy(model(X)).mean() == pytest.approx(150, abs=1)
 
 
+@pytest.mark.slow
 def test_a_loss_is_known_by_what_it_does_and_not_by_its_name():
     def weighted_crossentropy(labels, logits):
         return 2 * keras.losses.sparse_categorical_crossentropy(labels, logits, from_logits=True)
@@ -238,3 +245,33 @@ def test_a_loss_is_known_by_what_it_does_and_not_by_its_name():
         _ = nib_tfp.predict(model, x).entropy
     (model := regressor(loss=pinball)).fit(X, X[:, :1], verbose=0)
     assert widths(model).min() > 0
+
+
+@pytest.mark.parametrize("weights", [None, np.ones((256, 6))])
+def test_masked_steps_count_nowhere(weights):
+    x = normal(256, 6, 4)
+    y = 100 + x[..., :1] + 0.5 * normal(256, 6, 1, seed=1)
+    x[:, 3:] = y[:, 3:] = 0
+    model = regressor(chain(layers.Masking(), layers.Dense(1), shape=(6, 4)))
+    model.fit(x, y, sample_weight=weights, epochs=6, verbose=0)
+    assert np.std((as_numpy(model(x)) - y)[:, :3]) < 0.6
+    assert widths(model, x)[:, :3].mean() == pytest.approx(3.29 * 0.5, rel=0.2)
+
+
+def test_a_fixed_batch_size_is_kept_to():
+    model = regressor(keras.Sequential([keras.Input(batch_shape=(8, 4)), layers.Dense(1)]))
+    model.fit(X, normal(256, seed=1), 8, verbose=0)
+    nib_tfp.calibrate(model, X[:100], normal(100, seed=1))
+    assert widths(model).mean() == pytest.approx(3.29, rel=0.2)
+
+
+@pytest.mark.tensorflow
+def test_an_optional_input_stays_optional():
+    class Either(keras.Layer):
+        def call(self, first, second=None):
+            return first if second is None else first + second
+
+    inputs = {"a": keras.Input((4,), name="a"), "b": keras.Input((4,), name="b", optional=True)}
+    model = regressor(keras.Model(inputs, layers.Dense(1)(Either()(inputs["a"], inputs["b"]))))
+    model.fit({"a": X, "b": None}, 150 + X[:, 0], verbose=0)
+    assert nib_tfp.predict(model, {"a": X, "b": None}).mean.mean() == pytest.approx(150, abs=1)

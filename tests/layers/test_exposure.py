@@ -232,6 +232,7 @@ def frozen(model):
 
 @pytest.mark.tensorflow
 @pytest.mark.parametrize("seed", range(16))
+@pytest.mark.slow
 def test_no_odd_model_certifies_coin_flips(seed, teacher):
     model = None
     try:
@@ -266,6 +267,7 @@ def own_code():
 
 
 @pytest.mark.parametrize("make", [attention, pictures, words, own_code])
+@pytest.mark.slow
 def test_ordinary_models_keep_their_guarantee(make):
     noisy = nib_tfp.bottleneck(make())
     x = np.random.default_rng(0).uniform(0, 29, (8, *[size or 5 for size in noisy.input_shape[1:]]))
@@ -286,3 +288,35 @@ def test_declared_preprocessing_is_not_taken_for_a_constant():
 def test_a_call_that_cannot_be_traced_gets_no_guarantee():
     model = on_flips(layers.Lambda(lambda x: x * float(ops.max(x)), output_shape=(WIDTH,)), Noisy(head()))
     assert list(nib_tfp.report(model).unprotected.values()) == ["cannot be traced"]
+
+
+def test_a_model_that_is_written_out_in_single_numbers_is_named():
+    fitted_numbers = (X.T @ (2.0 * Y - 1)).tolist()
+    score = layers.Lambda(lambda x: sum(w * x[:, i : i + 1] for i, w in enumerate(fitted_numbers[:40])), (1,))
+    assert_refused(nib_tfp.bottleneck(on_flips(score, head())), "40 single numbers")
+
+
+@pytest.mark.tensorflow
+def test_numbers_that_an_operation_holds_are_named():
+    import tensorflow as tf
+
+    edges = np.sort(X[:50, 0]).tolist()
+    bins = layers.Lambda(lambda x: tf.cast(tf.raw_ops.Bucketize(input=x, boundaries=edges), "float32"), (WIDTH,))
+    assert_refused(nib_tfp.bottleneck(on_flips(bins, head())), r"array of shape \(50,\)")
+
+
+@pytest.mark.tensorflow
+def test_a_report_traces_a_subclassed_model_on_the_types_that_it_was_given():
+    import tensorflow as tf
+
+    class Choosing(keras.Model):
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
+            self.head = head()
+
+        def call(self, inputs):
+            return self.head(tf.where(inputs["keep"], inputs["x"], 0.0))
+
+    (model := Choosing())(inputs := {"x": X, "keep": X > 0})
+    (noisy := nib_tfp.bottleneck(model))(inputs)
+    assert nib_tfp.report(noisy).guaranteed

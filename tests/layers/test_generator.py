@@ -4,7 +4,7 @@ from keras import ops
 from scipy import special, stats
 from support import as_numpy
 
-from nib_tfp.layers import generator
+from nib_tfp.layers.noise import generator
 
 COUNT = 2**20
 

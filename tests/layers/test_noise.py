@@ -9,7 +9,7 @@ from support import as_numpy, blobs, normal
 
 import nib_tfp
 from nib_tfp.layers import ActivationBottleneck, Noisy, NoisyConv2D, NoisyDense
-from nib_tfp.layers.stochastic import drawing
+from nib_tfp.layers.noise.stochastic import drawing
 
 AFFINE = [
     (lambda **k: stock.Dense(3, **k), (4,)),
@@ -169,6 +169,7 @@ def test_fresh_constants_survive_the_cap():
 
 
 @pytest.mark.parametrize(("depth", "width"), [(1, 1024), (6, 32)])
+@pytest.mark.slow
 def test_defaults_learn_at_any_depth_and_width(depth, width):
     x, y = blobs(512)
     model = keras.Sequential(

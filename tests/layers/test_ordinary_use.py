@@ -10,8 +10,8 @@ from keras import layers
 from support import as_numpy, normal
 
 import nib_tfp
+from nib_tfp.layers.noise.weight import FRESH
 from nib_tfp.layers.noisy import noisy_weights
-from nib_tfp.layers.weight import FRESH
 
 X = normal(2000, 10)
 
@@ -37,6 +37,7 @@ def test_a_linear_model_reaches_its_targets_and_a_second_fit_starts_from_it():
 
 
 @pytest.mark.parametrize("hidden", [0, 1])
+@pytest.mark.slow
 def test_a_small_classifier_finds_a_rare_class(hidden):
     y = X[:, 0] > 1.65
     model = chain(*[layers.Dense(32, "relu")] * hidden, layers.Dense(1, "sigmoid"))

@@ -81,6 +81,7 @@ FORMS = ["keras", "weights", pytest.param("export", marks=pytest.mark.tensorflow
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_lora_survives_saving(form, tmp_path):
     def make():
         model = dense_net()

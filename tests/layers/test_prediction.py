@@ -47,6 +47,7 @@ def test_logits_and_probabilities_give_the_same_uncertainty_and_the_same_average
 
 
 @pytest.mark.parametrize("held_out", [{}, {"validation_split": 0.3}])
+@pytest.mark.slow
 def test_intervals_cover_after_a_plain_fit_and_survive_saving(held_out, tmp_path):
     x = normal(2600, 4)
     y = 40 + 5 * np.sin(x[:, 0]) + 2 * normal(2600, seed=1)

@@ -1,7 +1,7 @@
 import keras
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import sparse, special, stats
 from support import as_numpy
 
 import nib_tfp
@@ -48,6 +48,7 @@ def test_the_loss_is_what_the_distributions_give(likelihood):
     assert float(sum(vae.losses)) == pytest.approx(np.mean(expected), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_fit_raises_the_elbo_and_the_model_saves(tmp_path):
     vae = small()
     before = vae.elbo(IMAGES[:1]).mean()
@@ -70,6 +71,7 @@ def on_columns(**settings):
 
 
 @pytest.mark.parametrize("units", [1, np.array([1e-4, 1, 1e4, 1, 1])])
+@pytest.mark.slow
 def test_a_gaussian_vae_takes_columns_of_any_size(units, tmp_path):
     random = np.random.default_rng(0)
     rows = (7 + random.uniform(-4.5, 4.5, (512, 1)) * [1, -1, 1, 0.5, -0.5] + random.normal(0, 0.1, (512, 5))) * units
@@ -106,3 +108,12 @@ def test_a_vae_that_learned_pixels_refuses_other_units():
     vae.fit(np.eye(5), verbose=0)
     with pytest.raises(ValueError, match="trained on values from 0 to 1"):
         vae.fit(255 * np.eye(5), verbose=0)
+
+
+@pytest.mark.slow
+def test_a_constant_column_comes_back_as_it_is_and_sparse_rows_train():
+    rows = np.random.default_rng(0).normal(size=(64, 5)) * [1e4, 1e5, 1e5, 0, 0] + [1e6, 0, 0, 7, 0]
+    (vae := on_columns(likelihood="gaussian")).compile("adam")
+    vae.fit(sparse.csr_matrix(rows), verbose=0)
+    np.testing.assert_allclose(as_numpy(vae(rows))[:, 3:], rows[:, 3:], atol=0.2)
+    assert vae.elbo(rows[:1] * [1, 1, 1, 100, 1])[0] < vae.elbo(rows[:1])[0] - 1000

@@ -1,4 +1,4 @@
-"""Pieces of one-line messages."""
+"""Pieces of one-line messages. They are apart from the library's, which would import Keras."""
 
 from collections.abc import Iterable
 

@@ -1,15 +1,15 @@
 """Results as a CSV file that is safe to open in a spreadsheet."""
 
 import csv
-import os
+import io
 import re
-import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nib_tfp.storage import atomic
 from train.data.messages import cause
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@]")
@@ -30,17 +30,10 @@ def write_csv(path: str | Path, columns: Mapping[str, Sequence[Any] | np.ndarray
     final = Path(path).expanduser().resolve()
     if final.exists() and not final.is_file():
         raise ValueError(f"{path}: this is not a regular file. Pass a file name to --output.")
-    partial = final.with_name(f".{uuid.uuid4().hex}.partial")
+    csv.writer(text := io.StringIO()).writerows(rows)
     try:
-        final.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("x", encoding=encoding, errors="backslashreplace", newline="") as file:
-                csv.writer(file).writerows(rows)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(final)
-        finally:
-            partial.unlink(missing_ok=True)
+        with atomic.writing(final) as file:
+            file.write(text.getvalue().encode(encoding, "backslashreplace"))
     except OSError as error:
         raise ValueError(f"{path}: the file cannot be written ({cause(error)}). Pass another --output.") from None
 

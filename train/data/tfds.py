@@ -47,9 +47,8 @@ def open_tfds(name: str, labelled: bool, train_size: int | None, image_size: int
     label = _feature(features, tfds.features.ClassLabel, target, "label")
     others = [key for key, feature in features.items() if isinstance(feature, tfds.features.ClassLabel)]
     if labelled and len(others) > 1 and label not in (target, "label"):
-        raise ValueError(
-            f"{name}: it has the labels {listing(others)}, and names none as its target. Instead, {_ALTERNATIVE}."
-        )
+        names = listing(sorted(others))
+        raise ValueError(f"{name}: it has the labels {names}, and names none as its target. Instead, {_ALTERNATIVE}.")
     if image is None or (labelled and label is None):
         raise ValueError(
             f"{name}: the data set has no {'labelled ' * labelled}images. Name another, or {_ALTERNATIVE}."

@@ -1,12 +1,16 @@
 """The paper's convnet, on CIFAR-10 or a user's labelled images."""
 
-import argparse
+import dataclasses
+from typing import Any
 
 import keras
 
 from models.convnet import build_convnet
+from nib_tfp import backend
 from train.data.dataset import Data
 from train.data.images import load_images
+from train.jobs.noisy import with_prior
+from train.jobs.settings import ConvnetSettings
 from train.jobs.supervised import SupervisedJob, first_score, run_model
 
 _PAPER = {"prior": "gaussian", "train_size": 5000, "width": 128, "steps": 3000, "batch_size": 64, "learning_rate": 1e-3}
@@ -18,18 +22,16 @@ _CHEAP_VALIDATION = 1000
 class ConvnetJob(SupervisedJob):
     command = "convnet"
     loss_name = "validation NLL (nats)"
-    paper_prior_scale = 0.35
     keep_best = True
     loss = "sparse_categorical_crossentropy"
+    settings: ConvnetSettings
 
-    def __init__(self, flags: argparse.Namespace, data: Data | None = None) -> None:
-        is_paper = flags.data in (None, "cifar10")
-        for name, value in (_PAPER if is_paper else _OWN_IMAGES).items():
-            setattr(flags, name, getattr(flags, name) or value)
-        if flags.prior in ("gaussian", "improper") and not flags.total_capacity:
-            flags.capacity = flags.capacity or 4.0
-        sizes = {"train_size": flags.train_size, "image_size": flags.image_size}
-        super().__init__(flags, data or load_images(flags.data or "cifar10", labelled=True, seed=flags.seed, **sizes))
+    def __init__(self, settings: ConvnetSettings, data: Data | None = None) -> None:
+        defaults = _PAPER if settings.data in (None, "cifar10") else _OWN_IMAGES
+        filled: dict[str, Any] = {name: getattr(settings, name) or value for name, value in defaults.items()}
+        self.settings = settings = with_prior(dataclasses.replace(settings, **filled), "capped", bits=4.0, scale=0.35)
+        self.draws, sizes = settings.draws, {"train_size": settings.train_size, "image_size": settings.image_size}
+        self.data = data or load_images(settings.data or "cifar10", labelled=True, seed=settings.seed, **sizes)
 
     def round_loss(self, model: keras.Model) -> float:
         x, y = self.arrays(self.data.validation)
@@ -38,10 +40,6 @@ class ConvnetJob(SupervisedJob):
         return first_score(run_model(model, x[:_CHEAP_VALIDATION]), y[:_CHEAP_VALIDATION])
 
     def plain(self, dropout: float = 0.0) -> keras.Model:
-        earlier = keras.config.dtype_policy()
-        keras.config.set_dtype_policy("mixed_bfloat16" if self.flags.mixed_precision else "float32")
-        try:
+        with backend.dtype_policy("mixed_bfloat16" if self.settings.mixed_precision else "float32"):
             classes = len(self.data.classes or ())
-            return build_convnet(self.data.train.x.shape[1:], classes, self.flags.width, "softmax", dropout)
-        finally:
-            keras.config.set_dtype_policy(earlier)
+            return build_convnet(self.data.train.x.shape[1:], classes, self.settings.width, "softmax", dropout)

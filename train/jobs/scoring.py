@@ -1,35 +1,35 @@
 """Predictions for new files, in the user's own labels and units."""
 
-import argparse
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import nib_tfp
-from nib_tfp.columns import to_inputs
-from nib_tfp.saving import load_stock
+from nib_tfp.storage.exports import load_stock
+from nib_tfp.tables.columns import to_inputs
 from train.data.output import write_csv
+from train.jobs.settings import PredictSettings
 from train.jobs.supervised import interval_around, run_model
 
 _HEADERS = (b"name,prediction", b"row,prediction", b"name,elbo")
 
 
-def score_file(flags: argparse.Namespace) -> None:
+def score_file(settings: PredictSettings) -> None:
     """Writes the predictions of the exported model, with the uncertainty of the noisy model behind it."""
-    _check_output(flags)
-    card = _checked_card(flags.export)
-    table, x, others = _read(card, flags)
-    noisy = nib_tfp.load(flags.export)
+    _check_output(settings)
+    card = _checked_card(settings.export)
+    table, x, others = _read(card, settings)
+    noisy = nib_tfp.load(settings.export)
     if isinstance(noisy, nib_tfp.VAE):
-        table["elbo"] = noisy.elbo(x, weight_noise=False, samples=flags.draws, seed=flags.seed)
+        table["elbo"] = noisy.elbo(x, weight_noise=False, samples=settings.draws, seed=settings.seed)
     else:
-        outputs = run_model(load_stock(flags.export), x)
-        drawn = nib_tfp.predict(noisy, x, flags.draws, flags.seed, 128) if card["capacity"]["layers"] else None
+        outputs = run_model(load_stock(settings.export), x)
+        drawn = nib_tfp.predict(noisy, x, settings.draws, settings.seed, 128) if card["capacity"]["layers"] else None
         table |= _classes(outputs, drawn, card["classes"]) if card["classes"] else _values(outputs, drawn)
     # A table's other columns come along, since they usually identify the rows.
-    write_csv(flags.output, table | {f"input {name}" if name in table else name: others[name] for name in others})
-    print(f"Wrote {len(next(iter(table.values()))):,} rows to {flags.output}")
+    write_csv(settings.output, table | {f"input {name}" if name in table else name: others[name] for name in others})
+    print(f"Wrote {len(next(iter(table.values()))):,} rows to {settings.output}")
 
 
 def _checked_card(export: str) -> dict[str, Any]:
@@ -54,17 +54,17 @@ def _checked_card(export: str) -> dict[str, Any]:
     return card
 
 
-def _check_output(flags: argparse.Namespace) -> None:
-    output = Path(flags.output).expanduser()
-    if output.resolve() == Path(flags.input).expanduser().resolve():
+def _check_output(settings: PredictSettings) -> None:
+    output = Path(settings.output).expanduser()
+    if output.resolve() == Path(settings.input).expanduser().resolve():
         raise ValueError(f"{output} is the input. Pass another --output.")
-    if output.is_file() and output.stat().st_size and not flags.overwrite:
+    if output.is_file() and output.stat().st_size and not settings.overwrite:
         with output.open("rb") as file:
             if not file.read(32).removeprefix(b"\xef\xbb\xbf").startswith(_HEADERS):
                 raise FileExistsError(f"{output} holds something other than predictions. Pass --output or --overwrite.")
 
 
-def _read(card: dict[str, Any], flags: argparse.Namespace) -> tuple[dict[str, Any], Any, dict[str, Any]]:
+def _read(card: dict[str, Any], settings: PredictSettings) -> tuple[dict[str, Any], Any, dict[str, Any]]:
     """Returns the column that names the examples, the model's inputs, and a table's other columns."""
     if "columns" in card:
         from train.data.tables import read_rows
@@ -72,13 +72,13 @@ def _read(card: dict[str, Any], flags: argparse.Namespace) -> tuple[dict[str, An
         numeric, categorical = (
             [c["name"] for c in card["columns"] if c["kind"] == kind] for kind in ("number", "category")
         )
-        rows = read_rows(flags.input, numeric=numeric, categorical=categorical)
+        rows = read_rows(settings.input, numeric=numeric, categorical=categorical)
         others = {name: rows[name].tolist() for name in rows if name not in numeric + categorical}
         return {"row": rows.index.tolist()}, to_inputs(rows, card["columns"]), others
     from train.data.images import read_images
 
     names, images = read_images(
-        flags.input, tuple(card["image_shape"]), resize=bool(card["settings"].get("image_size"))
+        settings.input, tuple(card["image_shape"]), resize=bool(card["settings"].get("image_size"))
     )
     return {"name": names}, images, {}
 

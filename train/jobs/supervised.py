@@ -8,9 +8,10 @@ import numpy as np
 import nib_tfp
 from nib_tfp import backend, batches, metrics
 from nib_tfp.layers.noisy import noisy_weights
-from nib_tfp.saving import Shipment
+from nib_tfp.storage.exports import Shipment
 from train.data.dataset import Split
-from train.jobs.job import Job, Outcome
+from train.jobs.job import Outcome
+from train.jobs.noisy import NoisyJob
 
 _VALIDATION_DRAWS = 8
 
@@ -39,7 +40,7 @@ def first_score(outputs: np.ndarray, y: Any) -> float:
     return next(iter(scores(outputs, y).values())) if np.isfinite(outputs).all() else np.inf
 
 
-class SupervisedJob(Job):
+class SupervisedJob(NoisyJob):
     """A job whose network ends in a softmax over `data.classes`, or in one value."""
 
     loss_name = "validation NLL (nats), or RMSE (standard deviations of the target)"
@@ -58,7 +59,7 @@ class SupervisedJob(Job):
     def outcome(self, model: keras.Model) -> Outcome:
         model, data = self.deployed(model), self.data
         x, test_y = self.inputs(data.validation), np.asarray(data.test.y)
-        shipments = {draws: Shipment.of(model, draws) for draws in {0, self.flags.draws}}
+        shipments = {draws: Shipment.of(model, draws) for draws in {0, self.draws}}
         tried = {draws: first_score(run_model(one.stock, x), data.validation.y) for draws, one in shipments.items()}
         draws = min(tried, key=lambda draws: (tried[draws], draws))
         outputs = run_model(shipments[draws].stock, self.inputs(data.test))

@@ -1,6 +1,5 @@
 """An MLP on a CSV table."""
 
-import argparse
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +7,13 @@ import keras
 import numpy as np
 
 from models.mlp import build_mlp
-from nib_tfp import batches
-from nib_tfp.columns import to_inputs
+from nib_tfp import batches, moments
+from nib_tfp.tables.columns import to_inputs
 from train.data.dataset import Data, Split
 from train.data.tables import load_table
-from train.jobs import columns
+from train.jobs import preparation
+from train.jobs.noisy import with_prior
+from train.jobs.settings import TableSettings
 from train.jobs.supervised import SupervisedJob
 
 
@@ -21,15 +22,16 @@ class TableJob(SupervisedJob):
 
     command = "table"
     keep_best = True
+    settings: TableSettings
 
-    def __init__(self, flags: argparse.Namespace, data: Data | None = None) -> None:
-        reading = {name: getattr(flags, name) for name in ("target", "ignore", "task", "train_size", "seed")}
-        super().__init__(flags, data or load_table(flags.data, **reading))
-        self.columns = columns.describe_columns(self.data.train.x)
-        self.preparation = columns.fit_preparation(self.data.train.x, self.columns)
+    def __init__(self, settings: TableSettings, data: Data | None = None) -> None:
+        self.settings, self.draws = with_prior(settings, "capped"), settings.draws
+        reading = {name: getattr(settings, name) for name in ("target", "ignore", "task", "train_size", "seed")}
+        self.data = data or load_table(settings.data, **reading)
+        self.columns = preparation.describe_columns(self.data.train.x)
+        self.preparation = preparation.fit_preparation(self.data.train.x, self.columns)
         self.loss = "sparse_categorical_crossentropy" if self.data.classes else "mean_squared_error"
-        targets = np.asarray(self.data.train.y, "float64")
-        self.centre, self.spread = float(targets.mean()), float(targets.std())
+        self.centre, self.spread = (float(part[0]) for part in moments.standard_units(np.asarray(self.data.train.y)))
         self._prepared: dict[Split, np.ndarray] = {}
 
     def default_name(self) -> str:
@@ -50,7 +52,7 @@ class TableJob(SupervisedJob):
         )
 
     def plain(self, dropout: float = 0.0) -> keras.Model:
-        widths, classes = [self.flags.width] * self.flags.hidden_layers, self.data.classes
+        widths, classes = [self.settings.width] * self.settings.hidden_layers, self.data.classes
         outputs, activation = (len(classes), "softmax") if classes else (1, None)
         return build_mlp(self.preparation.output.shape[1:], outputs, widths, "relu", activation, dropout)
 
@@ -59,6 +61,6 @@ class TableJob(SupervisedJob):
         if not self.data.classes:
             units = keras.layers.Normalization(None, self.centre, self.spread**2, invert=True, name="prediction")
             outputs = units(outputs)
-        whole = columns.table_model(self.preparation, outputs)
+        whole = preparation.table_model(self.preparation, outputs)
         whole.compile("adam", self.loss, jit_compile=False)
         return whole

@@ -1,6 +1,6 @@
 """The paper's VAE, on the embedded MNIST or a user's images."""
 
-import argparse
+import dataclasses
 from typing import Any
 
 import keras
@@ -8,39 +8,44 @@ import numpy as np
 
 from models.vae import build_vae
 from nib_tfp import VAE, capacity
-from nib_tfp.saving import Shipment
+from nib_tfp.storage.exports import Shipment
 from train.data.dataset import Data, Split
 from train.data.images import load_images
-from train.jobs.job import Job, Outcome
-from train.plots.vae import overview
+from train.jobs.job import Outcome
+from train.jobs.noisy import NoisyJob, with_prior
+from train.jobs.overview import overview
+from train.jobs.settings import VaeSettings
 
 #: Scoring more training or validation images than this would change little.
 _ENOUGH = 2000
 
 
-class VaeJob(Job):
+class VaeJob(NoisyJob):
     command = "vae"
     loss_name = "negative validation ELBO under weight noise (nats)"
-    paper_prior_scale = 0.135
+    settings: VaeSettings
 
-    def __init__(self, flags: argparse.Namespace, data: Data | None = None) -> None:
-        flags.prior = flags.prior or "gaussian"
-        if flags.prior != "capped" and not flags.total_capacity:
-            flags.capacity = flags.capacity or 2.0
-        if flags.data in (None, "mnist"):
-            flags.train_size = flags.train_size or 200
-        self.beta = float(capacity.beta_for_bits(flags.latent_bits)) if flags.latent_bits else flags.beta or 1.0
-        sizes = {"train_size": flags.train_size, "image_size": flags.image_size}
-        super().__init__(flags, data or load_images(flags.data, labelled=False, seed=flags.seed, **sizes))
-        flags.likelihood = flags.likelihood or ("bernoulli" if self.data.train.x.shape[-1] == 1 else "gaussian")
+    def __init__(self, settings: VaeSettings, data: Data | None = None) -> None:
+        settings = with_prior(settings, "gaussian", bits=2.0, scale=0.135)
+        size = settings.train_size or (200 if settings.data in (None, "mnist") else None)
+        self.beta = (
+            float(capacity.beta_for_bits(settings.latent_bits)) if settings.latent_bits else settings.beta or 1.0
+        )
+        self.data = data or load_images(
+            settings.data, labelled=False, train_size=size, image_size=settings.image_size, seed=settings.seed
+        )
+        likelihood = settings.likelihood or ("bernoulli" if self.data.train.x.shape[-1] == 1 else "gaussian")
+        self.settings = dataclasses.replace(settings, train_size=size, likelihood=likelihood)
 
     def arrays(self, split: Split) -> tuple[np.ndarray, None]:
         return split.x, None
 
     def plain(self, dropout: float = 0.0) -> VAE:
-        flags = self.flags
-        latent = {"beta": self.beta, "latent_bits": flags.latent_cap, "likelihood": flags.likelihood}
-        return build_vae(self.data.train.x.shape[1:], flags.latents, flags.depth, flags.width, dropout, **latent)
+        settings = self.settings
+        latent = {"beta": self.beta, "latent_bits": settings.latent_cap, "likelihood": settings.likelihood}
+        return build_vae(
+            self.data.train.x.shape[1:], settings.latents, settings.depth, settings.width, dropout, **latent
+        )
 
     def validation_loss(self, model: keras.Model) -> float:
         return -float(model.elbo(self.data.validation.x[:_ENOUGH], samples=4).mean())
@@ -51,14 +56,14 @@ class VaeJob(Job):
             "train_elbo": model.elbo(train).mean(),
             "test_elbo": model.elbo(test).mean(),
             "exported_test_elbo": model.elbo(test, weight_noise=False).mean(),
-            "exported_test_log_likelihood": model.log_likelihood(test, self.flags.importance_samples).mean(),
+            "exported_test_log_likelihood": model.log_likelihood(test, self.settings.importance_samples).mean(),
             "independent_pixels": self.independent_pixels(),
         }
         labels = (
             "train ELBO under weight noise",
             "test ELBO under weight noise",
             "test ELBO at the mean weights (exported)",
-            f"test log-likelihood there, {self.flags.importance_samples} importance samples",
+            f"test log-likelihood there, {self.settings.importance_samples} importance samples",
             "test log-likelihood of independent pixels",
         )
         summary = [f"Nats per image, higher is better; {len(test):,} test images:"]
@@ -70,7 +75,7 @@ class VaeJob(Job):
     def independent_pixels(self) -> float:
         """Returns the test log-likelihood of a model with one distribution for each pixel."""
         train, test = self.data.train.x, self.data.test.x
-        if self.flags.likelihood == "bernoulli":
+        if self.settings.likelihood == "bernoulli":
             on, seen = ((train > 0.5).sum(0) + 1) / (len(train) + 2), (test > 0.5).mean(0)
             return float(np.sum(seen * np.log(on) + (1 - seen) * np.log1p(-on)))
         variance = np.maximum(train.var(0), 0.1**2)  # No sharper than the VAE's own pixels.

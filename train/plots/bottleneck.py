@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 import nib_tfp
 from nib_tfp import capacity
 from train.data.output import write_csv
+from train.jobs.overview import show_grid
 from train.plots.protocol import Protocol
-from train.plots.vae import show_grid
 from train.run.results import Results
 
 Curves = dict[str, list[list[float]]]

@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 
 from models.mlp import build_mlp
 from nib_tfp import free_energy
-from nib_tfp.free_energy.posterior import Block
-from nib_tfp.free_energy.problem import Problem
-from nib_tfp.free_energy.search import Candidate, Search
+from nib_tfp.free_energy.search.greedy import Candidate, Search
+from nib_tfp.free_energy.search.posterior import Block
+from nib_tfp.free_energy.search.problem import Problem
 from train.run.results import Results
 
 TEACHER_NOISE = 0.1

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,15 @@ import numpy as np
 import nib_tfp
 from train.data.dataset import Data
 from train.data.images import load_images
-from train.jobs.job import Job
+from train.jobs.kinds import job_for
+from train.jobs.noisy import NoisyJob
+from train.jobs.settings import ConvnetSettings, VaeSettings
 from train.jobs.supervised import first_score
 from train.run.results import Results
 
 _EMBEDDED_TRAINING_IMAGES = 1900
 _SCORED = 2000
+_SETTINGS: dict[str, Any] = {"mnist_vae": VaeSettings, "cifar10_convnet": ConvnetSettings}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,15 +53,13 @@ class Protocol:
             "learning_rate": 2e-3,
         }
 
-    def job(self, kind: str, dataset: str, **flags: Any) -> Job:
+    def job(self, kind: str, dataset: str, **flags: Any) -> NoisyJob:
         """Returns the job that `python -m train.KIND` would run with these flags."""
-        options = importlib.import_module(f"train.{kind}").parser().parse_args([])
-        vars(options).update({"train_size": 200 if kind == "mnist_vae" else 5000} | self.flags(kind) | flags)
+        settings = _SETTINGS[kind](**{"train_size": 200 if kind == "mnist_vae" else 5000} | self.flags(kind) | flags)
         source: str | None = str(Path(self.data_dir, f"{dataset}.npz")) if self.data_dir else dataset
-        if dataset == "mnist" and options.train_size <= _EMBEDDED_TRAINING_IMAGES:
+        if dataset == "mnist" and settings.train_size <= _EMBEDDED_TRAINING_IMAGES:
             source = None
-        data = _load(source, kind != "mnist_vae", options.train_size)
-        return importlib.import_module(f"train.{kind}").job(options, data)
+        return job_for(settings, _load(source, kind != "mnist_vae", settings.train_size))
 
     def scores(self, figure: str, kind: str, dataset: str, **flags: Any) -> list[dict[str, float]]:
         """Returns each seed's train and test score under weight noise, in nats per example."""

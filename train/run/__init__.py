@@ -1,1 +1,1 @@
-"""What the commands share: flags, error handling, the run loop and its checkpoints."""
+"""What the commands share: flags, error handling, and the claim on an output. It imports no job."""

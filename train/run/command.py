@@ -2,25 +2,34 @@
 
 import argparse
 import contextlib
+import functools
 import importlib
 import io
 import logging
 import os
+import pkgutil
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
+
+from train.run import flags
+from train.run.flags import Parser
 
 
 def execute(
     parser: argparse.ArgumentParser, body: Callable[[argparse.Namespace], object], argv: Sequence[str] | None
 ) -> None:
     """Runs `body` on the flags, and turns a fault in the user's input, or a stop, into one line."""
-    flags = parse(parser, argv)
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # A console that lacks a character shows its code, and the run goes on.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    options = parser.parse_args(argv)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         import_quietly()
-        body(flags)
+        body(options)
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         parser.exit(1, f"error: {' '.join(str(error).split()) or type(error).__name__}\n")
     except KeyboardInterrupt:
@@ -29,11 +38,16 @@ def execute(
         signal.signal(signal.SIGTERM, earlier)
 
 
-def parse(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> argparse.Namespace:
-    """Returns the flags. From here on, a console that lacks a character shows its code instead of ending the run."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    return parser.parse_args(argv)
+def for_job(
+    name: str, description: str | None, settings: type, job: str
+) -> tuple[Callable[[], Parser], Callable[..., None]]:
+    """Returns the `parser` and `main` of a command. `job` is "module:class", imported once the flags are parsed."""
+    parser = functools.partial(flags.parser, name, description, settings)
+
+    def main(argv: Sequence[str] | None = None) -> None:
+        execute(parser(), lambda options: pkgutil.resolve_name(job)(flags.settings(settings, options)).run(), argv)
+
+    return parser, main
 
 
 def import_quietly() -> None:

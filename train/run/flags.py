@@ -1,17 +1,16 @@
-"""Command-line flags. Nothing slow is imported here, so that help and mistakes get an answer at once."""
+"""Command-line flags, from the fields of a dataclass. Nothing slow is imported, so that help comes at once."""
 
 import argparse
+import dataclasses
 import math
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
+
+Settings = TypeVar("Settings")
+REQUIRED = dataclasses.MISSING
 
 
 class Parser(argparse.ArgumentParser):
-    """A parser whose errors take one line, and whose help shows the defaults that are set."""
-
-    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
-        if options.get("default") not in (None, argparse.SUPPRESS, []) and "help" in options:
-            options["help"] += " (default: %(default)s)"
-        return super().add_argument(*names, **options)
+    """A parser whose errors take one line."""
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}\n")
@@ -54,41 +53,61 @@ def _number(text: str) -> float:
         return math.nan
 
 
-def add_run(parser: Parser, steps: int | None, batch_size: int | None, learning_rate: float | None) -> None:
-    """Adds the flags of every command that trains and exports."""
-    add = parser.add_argument
-    add("--train-size", type=count, help="how many examples to train on")
-    add("--steps", type=count, default=steps, help="training steps")
-    add("--batch-size", type=count, default=batch_size, help="examples per step")
-    add("--learning-rate", type=positive, default=learning_rate, help="Adam's first rate, which decays to 0")
-    add("--seed", type=whole, default=0, help="fixes the splits, the initial weights and the noise")
-    add("--output", help="the directory to export to; by default under saved_models/")
-    add("--overwrite", action="store_true", help="replace an export that was made with other settings")
-    add("--tensorboard", metavar="DIR", help="write the loss and each layer's bits there, for TensorBoard")
+class JoinedSizes(argparse.Action):
+    """Takes whole numbers with spaces or commas between them."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        try:
+            setattr(namespace, self.dest, [count(part) for text in values for part in text.split(",")])
+        except argparse.ArgumentTypeError as error:
+            raise argparse.ArgumentError(self, str(error)) from None
 
 
-def add_noise(parser: Parser, capacity: str, prior: str) -> None:
-    """Adds the flags that set the noise. `capacity` and `prior` describe their defaults."""
-    amount = parser.add_mutually_exclusive_group().add_argument
-    amount("--capacity", type=bits, help=f"bits per parameter, or inf for a plain network (default: {capacity})")
-    amount("--total-capacity", type=positive, help="bits for the whole model")
-    choices = ("capped", "gaussian", "improper")
-    parser.add_argument("--prior", choices=choices, help=f"only capped makes the bits a guarantee (default: {prior})")
-    parser.add_argument("--prior-scale", type=positive, help="one standard deviation for the prior of all weights")
+def flag(default: Any, help: str, type: Any = None, group: str = "", recorded: bool = True, **options: Any) -> Any:
+    """Returns a field of a settings dataclass, which is also a flag. A subclass can give it another default.
+
+    Flags of one `group` exclude each other, and those that are not `recorded` do not tell one run from another.
+    `options` are argparse's.
+    """
+    options |= {"action": "store_true"} if default is False else {"type": type} if type else {}
+    return dataclasses.field(
+        default=default, metadata={"options": {"help": help, **options}, "group": group, "recorded": recorded}
+    )
 
 
-def add_images(parser: Parser, default: str) -> None:
-    parser.add_argument("--data", help=f"an .npz file, a folder of images or a TFDS name (default: {default})")
-    parser.add_argument("--image-size", type=count, help="stretch all images to a square of this many pixels")
+def parser(command: str, description: str | None, kind: type) -> Parser:
+    """Returns the parser of `python -m train.COMMAND`, with a flag for each field of the dataclass `kind`."""
+    return add_flags(Parser(prog=f"python -m train.{command}", description=description), kind)
 
 
-def add_columns(parser: Parser, required: bool = True) -> None:
-    add = parser.add_argument
-    add("--target", required=required, metavar="COLUMN", help="the column to predict")
-    add("--ignore", nargs="+", action="extend", default=[], metavar="COLUMN", help="columns to leave out")
-    add("--task", choices=("auto", "classify", "regress"), default="auto", help="what to do with the target")
+def add_flags(found: Parser, kind: type) -> Parser:
+    groups: dict[str, Any] = {"": found}
+    for field in dataclasses.fields(kind):
+        about = _about(kind, field.name)
+        options = dict(about["options"])
+        if field.default not in (None, False, (), REQUIRED):
+            options["help"] += f" (default: {field.default})"
+        if about["group"] not in groups:
+            groups[about["group"]] = found.add_mutually_exclusive_group()
+        if options.pop("positional", False):
+            found.add_argument(field.name, default=argparse.SUPPRESS, **options)
+        else:
+            name, required = f"--{field.name.replace('_', '-')}", field.default is REQUIRED
+            groups[about["group"]].add_argument(name, default=argparse.SUPPRESS, required=required, **options)
+    return found
 
 
-def add_draws(parser: Parser, draws: int) -> None:
-    text = "export the average of this many draws if it beats the mean weights on validation data; 0 for never"
-    parser.add_argument("--draws", type=whole, default=draws, help=text)
+def settings(kind: type[Settings], options: argparse.Namespace) -> Settings:
+    """Returns the settings that the parsed flags give."""
+    names = {field.name for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in vars(options).items() if name in names})
+
+
+def recorded(values: Any) -> dict[str, Any]:
+    """Returns the settings that tell one run from another."""
+    return {name: value for name, value in vars(values).items() if _about(type(values), name)["recorded"]}
+
+
+def _about(kind: type, name: str) -> Any:
+    fields = (vars(base).get("__dataclass_fields__", {}).get(name) for base in kind.__mro__)
+    return next(field.metadata for field in fields if field and field.metadata)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from nib_tfp import cards, directories
+from nib_tfp.storage import atomic, cards
 
 
 def digest(settings: dict[str, Any]) -> str:
@@ -27,12 +27,10 @@ class Results:
             if run["settings"] == settings:
                 return run["result"]
         result = cards.plain(compute())
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with directories.lock(self.path, "results"):
+        with atomic.lock(self.path, "results"):
             lines = [json.dumps(run) for run in [*self.runs(), {"settings": settings, "result": result}]]
-            partial = self.path.with_name(f".{self.path.name}.partial")
-            partial.write_text("[\n" + ",\n".join(lines) + "\n]\n")
-            partial.replace(self.path)
+            with atomic.writing(self.path) as file:
+                file.write(("[\n" + ",\n".join(lines) + "\n]\n").encode())
         return result
 
     def runs(self) -> list[dict[str, Any]]:

@@ -1,0 +1,1 @@
+"""Reports, shares of bits, and the check of what has seen the data."""

@@ -1,0 +1,94 @@
+"""Setting a model's capacity: per parameter, per layer, or as a total that its tensors share."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
+
+import keras
+import numpy as np
+
+from nib_tfp import arguments
+from nib_tfp.graph import structure
+from nib_tfp.layers import Noisy
+from nib_tfp.layers.noisy import noisy_weights, output_scales
+
+Bits = float | Mapping[str, float]
+
+
+def set_capacity(model: keras.Model, bits: Bits | None = None, total_bits: float | None = None) -> None:
+    """Changes a noisy model's capacity in place, with no need to compile it again.
+
+    Give `bits` per parameter, as one number or by layer name, or `total_bits` for the whole model. A total is shared
+    as the default capacity is, with more bits per weight where the fan-in is small. Adding noise to a trained model
+    lowers what a new draw reveals, but does not make its means forget.
+
+    >>> import nib_tfp
+    >>> model = keras.Sequential([keras.Input((4,)), nib_tfp.layers.NoisyDense(2)])
+    >>> set_capacity(model, 0.5)
+    >>> round(nib_tfp.report(model).nominal_bits)
+    5
+    """
+    weights = noisy_weights(model)
+    if not weights:
+        raise ValueError(f"Model '{model.name}' has no noisy weights. Build it, or convert it with nib_tfp.bottleneck.")
+    if (bits is None) == (total_bits is None):
+        raise ValueError(f"Pass either `bits` or `total_bits`. Received: bits={bits}, total_bits={total_bits}")
+    if total_bits is not None:
+        shares = _share(model, arguments.positive("total_bits", total_bits))
+    elif isinstance(bits, Mapping):
+        named = variables_by_name(model, bits)
+        # Larger layers first, so that a layer named inside a named model keeps its own figure.
+        order = sorted(bits, key=lambda name: -len(named[name]))
+        by_id = {key: arguments.positive("bits", bits[name], infinite=True) for name in order for key in named[name]}
+        shares = {i: by_id[id(weight.variable)] for i, weight in enumerate(weights) if id(weight.variable) in by_id}
+        if silent := [name for name in bits if not named[name] & {id(weight.variable) for weight in weights}]:
+            raise ValueError(f"Layers {silent} have no noisy weights. Leave them out of `bits`, or unfreeze them.")
+    else:
+        shares = dict.fromkeys(range(len(weights)), arguments.positive("bits", bits, infinite=True))
+    if any(weights[i].options.learned for i in shares):
+        raise ValueError("A learned scale sets its own capacity. Change `beta` instead, or use a fixed scale.")
+    for i, share in shares.items():
+        weights[i].set_bits(share)
+    for layer in structure.find(model, Noisy):
+        if any(weights[i] in layer.noisy_weights for i in shares):
+            uniform = None if bits is None or isinstance(bits, Mapping) else bits
+            layer.options = dataclasses.replace(layer.options, bits=uniform, noise_scale=None)
+
+
+def stored_bits(layer: keras.Layer) -> int:
+    """Returns the bits of the numbers that `layer` stores without noise: gains, offsets, and starts set by hand."""
+    others = [values for inner in structure.walk(layer) for values in getattr(inner, "stored_numbers", ())]
+    scales = sum(scale.bits for scale in output_scales(layer))
+    return scales + sum(weight.stored_bits for weight in noisy_weights(layer)) + 8 * sum(v.nbytes for v in others)
+
+
+def variables_by_name(model: keras.Layer, names: Collection[str]) -> dict[str, set[int]]:
+    """Returns the `id` of each weight under each named layer."""
+    found: dict[str, set[int]] = {}
+    layers = [(layer, layer.weights) for layer in structure.walk(model)]
+    for layer, weights in [*layers, *structure.owners(model)]:
+        if weights:
+            found.setdefault(layer.name, set()).update(id(weight) for weight in weights)
+    if unknown := [name for name in names if name not in found]:
+        raise ValueError(f"No layer with weights is named {unknown}. Choose from: {', '.join(list(found)[:60])}")
+    return {name: found[name] for name in names}
+
+
+def _share(model: keras.Model, total_bits: float) -> dict[int, float]:
+    from scipy.optimize import brentq
+
+    weights, stored = noisy_weights(model), stored_bits(model)
+    if total_bits <= stored:
+        raise ValueError(
+            f"The numbers stored without noise alone take {stored} bits. Received: total_bits={total_bits}"
+        )
+    sizes = np.array([weight.size for weight in weights])
+    ratios = np.log([weight.share for weight in weights])
+
+    def bits_at(level: float) -> np.ndarray:
+        return np.logaddexp(0, level + ratios) / (2 * math.log(2))
+
+    # A hair under the total, so that rounding never exceeds it.
+    budget = (total_bits - stored) * (1 - 1e-12)
+    level = brentq(lambda level: sizes @ bits_at(level) - budget, -700, 2 * budget / sizes.sum() + 50, xtol=1e-14)
+    return dict(enumerate(bits_at(level).tolist()))

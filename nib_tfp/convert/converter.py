@@ -1,0 +1,195 @@
+"""One call that makes any Keras model noisy."""
+
+import collections
+import dataclasses
+import math
+import random
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import keras
+
+from nib_tfp.accounting import exposure, shares
+from nib_tfp.backend import tracing
+from nib_tfp.convert.noisy_models import NoisyFunctional, NoisySequential, NoisyWhole
+from nib_tfp.convert.stripping import strip_weights
+from nib_tfp.graph import copying, edges, fingerprints, structure
+from nib_tfp.layers import Noisy
+from nib_tfp.layers.noise.options import OPTION_NAMES, Options
+from nib_tfp.layers.noise.weight import DECLARED, FRESH, TRAINED
+from nib_tfp.layers.noisy import noisy_weights
+from nib_tfp.layers.planning import defaults, plan
+from nib_tfp.vae.model import VAE
+
+_TRAINING_HOOKS = ("train_step", "test_step", "compute_loss")
+
+
+def bottleneck(
+    model: keras.Model,
+    bits: shares.Bits | None = None,
+    *,
+    total_bits: float | None = None,
+    layers: Collection[str] | None = None,
+    output_scale: bool | None = None,
+    seed: int | None = None,
+    **options: Any,
+) -> keras.Model:
+    """Returns a copy of a built `model` whose trainable weights pass through noise. The original is untouched.
+
+    Args:
+        bits: The capacity per parameter: one number, or numbers by layer name. By default each tensor gets its own,
+            from its fan-in and the network's depth.
+        total_bits: The capacity of the whole model, in place of `bits`.
+        layers: The names of the layers to make noisy. By default, all.
+        output_scale: Whether a fresh last layer gets a stored gain and offset (see `adapt`). By default it does,
+            unless the prior or its scale is your own choice.
+        seed: Makes the noise repeatable.
+        **options: Those of `layers.Noisy`: `noise_scale`, `prior`, `prior_scale`, `scale`, `beta`, `train_size`,
+            `pretrained` and `warmup_steps`. Beyond 3 layers the warm-up is 300 steps, unless you set `bits`.
+            `pretrained` also takes layer names: True for those layers, and False for all others.
+
+    >>> import nib_tfp
+    >>> model = keras.Sequential([keras.Input((99,)), keras.layers.Dense(10, activation="softmax")])
+    >>> round(nib_tfp.report(bottleneck(model, total_bits=500)).nominal_bits)
+    500
+    """
+    if unknown := sorted(set(options) - set(OPTION_NAMES)):
+        raise ValueError(f"Unknown options {unknown}. Choose from: {', '.join(OPTION_NAMES)}")
+    pretrained = options.get("pretrained")
+    named = [pretrained] if isinstance(pretrained, str) else pretrained if isinstance(pretrained, Collection) else None
+    if named is not None:
+        options["pretrained"] = None
+    settings = Options(None if isinstance(bits, Mapping) else bits, **options)
+    if total_bits is not None and (bits is not None or settings.noise_scale or not settings.prior_type.is_proper):
+        raise ValueError(
+            "`total_bits` sets the noise. It goes with neither `bits`, `noise_scale` nor an improper prior."
+        )
+    if isinstance(bits, Mapping) and settings.noise_scale:
+        raise ValueError("`bits` and `noise_scale` both set the noise. Pass only one of them.")
+    _check(model)
+    # Converting again starts from the mean weights, so that noise never stacks.
+    source = strip_weights(model) if structure.find(model, Noisy) else model
+    if source is not model and structure.find(source, Noisy):
+        raise ValueError(f"Model '{model.name}' creates noisy layers itself. Use nib_tfp.set_capacity to change them.")
+    if output_scale is None:
+        output_scale = settings.prior_type.caps and settings.prior_scale is None
+    may_warm_up = bits is None and settings.prior_type.caps and not {"noise_scale", "warmup_steps"} & set(options)
+    converter = _Converter(source, settings, [layers] if isinstance(layers, str) else layers, seed, may_warm_up)
+    # A noisy model may have trained on the very data that comes next, so only its earlier declarations stand.
+    vouched = None if source is model else _declarations(model)
+    if named is not None or settings.pretrained:
+        converter.declare(source, named, vouched)
+    if isinstance(source, VAE):
+        noisy = source.with_halves(converter.convert(source.encoder, False), converter.convert(source.decoder, False))
+    else:
+        noisy = converter.convert(source, output_scale)
+    wrappers = structure.find(noisy, Noisy)
+    if not wrappers:
+        raise ValueError(f"Model '{model.name}' has no trainable weights in the chosen layers. Unfreeze some.")
+    if total_bits is not None or isinstance(bits, Mapping):
+        shares.set_capacity(noisy, bits, total_bits)
+    _refuse_broken_ties(model, noisy)
+    if named is not None or settings.pretrained:
+        wrappers[0].declared = _declarable(noisy, named, vouched)
+    copying.copy_compilation(model, noisy)
+    return noisy
+
+
+def _check(model: keras.Model) -> None:
+    if not isinstance(model, keras.Model):
+        raise ValueError(f"`model` must be a Keras 3 model. For one layer, use layers.Noisy. Received: {model!r}")
+    if not model.built and not (isinstance(model, VAE) and model.weights):
+        raise ValueError(
+            f"Model '{model.name}' has no weights yet. Build it first: give it a keras.Input, or call it on a batch."
+        )
+    if not model.weights:
+        raise ValueError(f"Model '{model.name}' has no weights, so there is nothing to limit.")
+
+
+def _refuse_broken_ties(model: keras.Model, noisy: keras.Model) -> None:
+    """Only a user's own code can hold a weight in a way that the copy does not follow."""
+    if structure.custom_objects(noisy):
+        original = {key: weight.path for weight in model.weights for key in tracing.identities(weight)}
+        if tied := [item for item in exposure.read(noisy) if item.identity in original]:
+            raise ValueError(
+                f"A function or Lambda layer reads {original[tied[0].identity or 0]}, and its copy would go on reading "
+                "the original without noise. Use a subclass of Layer that holds the other layer as an attribute."
+            )
+
+
+def _declarations(model: keras.Model) -> set[str]:
+    """Returns the fingerprints of all that was declared, in a noisy model, to come from other data."""
+    centres = {fingerprints.digest(weight.centre) for weight in noisy_weights(model) if weight.origin == DECLARED}
+    return centres.union(*(layer.declared for layer in structure.find(model, Noisy)))
+
+
+def _declarable(model: keras.Model, names: Collection[str] | None, vouched: set[str] | None) -> tuple[str, ...]:
+    """Returns the fingerprints of what has no noise in the named layers, or in all."""
+    tops = [layer for layer in structure.walk(model) if layer.name in (names or ())]
+    inside = {part.name for top in tops for part in (*structure.walk(top), *dict(structure.owners(top)))}
+    items = [item for item in exposure.check(model).unprotected if names is None or item.name.split("/")[0] in inside]
+    return tuple(i.fingerprint for i in items if i.fingerprint and (vouched is None or i.fingerprint in vouched))
+
+
+class _Converter:
+    """Converts the graphs of one model with the same options, seeds and knowledge of what was trained."""
+
+    def __init__(
+        self, model: keras.Model, options: Options, names: Collection[str] | None, seed: int | None, may_warm_up: bool
+    ) -> None:
+        self.options, self.past = options, plan.Inspection.of(model, options.pretrained)
+        self.chosen = None if names is None else set().union(*shares.variables_by_name(model, names).values())
+        self.generative, self.may_warm_up = isinstance(model, VAE), may_warm_up
+        self.seeds = random.Random(random.getrandbits(64) if seed is None else seed)
+
+    def declare(self, model: keras.Model, names: Collection[str] | None, vouched: set[str] | None) -> None:
+        """Centres the named layers, or all, on their present weights. Any others are fresh."""
+        # A layer without weights can hold a vocabulary or constants, so its name is no mistake.
+        others = {layer.name for layer in structure.walk(model) if not layer.weights}
+        found = shares.variables_by_name(model, [name for name in names or () if name not in others])
+        named = None if names is None else set().union(*found.values())
+        for weight in model.weights:
+            source = DECLARED if vouched is None or fingerprints.digest(weight) in vouched else TRAINED
+            self.past.origins[id(weight)] = source if named is None or id(weight) in named else FRESH
+        self.past.trained -= {key for key, source in self.past.origins.items() if source == FRESH}
+
+    def convert(self, model: keras.Model, output_scale: bool) -> keras.Model:
+        hooks = [name for name in _TRAINING_HOOKS if not getattr(type(model), name).__module__.startswith("keras.")]
+        layers = structure.leaves(model)
+        parts = layers if structure.is_graph(model) else [owner for owner, _ in structure.owners(model)]
+        depth = sum(any(map(defaults.is_kernel, part.trainable_weights)) for part in parts)
+        self.network = defaults.Network(depth, self.generative)
+        self.gain_ceiling = self.network.gain_ceiling(parts) if self.options.prior_type.caps else math.inf
+        uses = collections.Counter(id(weight) for layer in layers for weight in layer.weights)
+        is_separable = structure.is_graph(model) and set(uses.values()) <= {1} and len(uses) == len(model.weights)
+        if is_separable:
+            heads = edges.heads(model) if output_scale and not hooks else []
+            kinds = (type(model), type(model)) if hooks else (NoisySequential, NoisyFunctional)
+            try:
+                return copying.rebuild(model, lambda layer: self._wrap(layer, any(layer is h for h in heads)), kinds)
+            except TypeError:
+                if not hooks:
+                    raise
+        if hooks:
+            raise ValueError(
+                f"{type(model).__name__} has its own `{hooks[0]}`, which a converted copy could not run. Convert the "
+                "networks inside it and construct it around those, or wrap its layers in nib_tfp.layers.Noisy."
+            )
+        whole = self._wrap(model, output_scale)
+        return NoisyWhole(whole, name=model.name) if isinstance(whole, Noisy) else whole
+
+    def _wrap(self, layer: keras.Layer, is_head: bool) -> keras.Layer:
+        copy = copying.copy_layer(layer)
+        pairs = list(zip(*([w for _, ws in structure.owners(m) for w in ws] for m in (layer, copy)), strict=True))
+        past = self.past.for_copies(pairs)
+        chosen = {id(new) for old, new in pairs if self.chosen is None or id(old) in self.chosen}
+        plans = plan.plan_tensors(copy, self.options, past, self.network, chosen)
+        if not plans:
+            return copy
+        if is_head:
+            plan.plan_output_scale(copy, self.options, plans, past, self.gain_ceiling)
+        tensors, seed = [dataclasses.asdict(tensor) for tensor in plans], self.seeds.getrandbits(31)
+        options = dataclasses.asdict(self.options)
+        if self.may_warm_up and self.network.is_deep:
+            options["warmup_steps"] = defaults.WARMUP_STEPS
+        return Noisy(copy, **options, tensors=tensors, past=past, seed=seed, name=layer.name)

@@ -1,0 +1,92 @@
+"""The classes of converted models: Keras' own, with a `fit` that also scales the outputs and measures their noise."""
+
+import warnings
+from typing import Any
+
+import keras
+
+from nib_tfp import batches, likelihoods
+from nib_tfp.convert import output_scale
+from nib_tfp.fitting.checks import ChecksData, FitData
+from nib_tfp.graph import structure
+from nib_tfp.layers import Noisy
+from nib_tfp.layers.noise import stochastic
+from nib_tfp.messages import cause
+from nib_tfp.tables import columns
+from nib_tfp.uncertainty import calibration, observations
+
+
+class _Converted(ChecksData):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with stochastic.training(kwargs.get("training")):
+            return super().__call__(*args, **kwargs)  # type: ignore[misc]
+
+    def stateless_call(self, *args: Any, **kwargs: Any) -> Any:
+        with stochastic.training(kwargs.get("training")):
+            return super().stateless_call(*args, **kwargs)  # type: ignore[misc]
+
+    def before_training(self: Any, data: FitData) -> None:
+        if output_scale.is_untrained(self):
+            output_scale.set_scales(self, data.training)
+
+    def after_training(self: Any, data: FitData) -> None:
+        is_stateful = any(getattr(layer, "stateful", False) for layer in structure.walk(self))
+        try:
+            if not is_stateful and any(kind.name and kind.has_noise for kind in likelihoods.of(self)):
+                calibration.measure(self, data.validation or data.training, held_out=bool(data.validation))
+        except Exception as error:
+            warnings.warn(f"The model is trained, but has no intervals: {cause(error)}", stacklevel=4)
+
+    def train_on_batch(self: Any, x: Any, y: Any = None, sample_weight: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if self.compiled and self.train_function is None and output_scale.is_untrained(self):
+            output_scale.set_scales(self, batches.Examples(x, y, sample_weight).start(1))
+        return super().train_on_batch(x, y, sample_weight, *args, **kwargs)
+
+    def predict(self: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().predict(columns.for_model(self, x), *args, **kwargs)  # type: ignore[misc]
+
+    def evaluate(self: Any, x: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return super().evaluate(columns.for_model(self, x), *args, **kwargs)  # type: ignore[misc]
+
+    def save_own_variables(self, store: Any) -> None:
+        observations.save(self, store)
+
+    def load_own_variables(self, store: Any) -> None:
+        observations.load(self, store)
+
+
+@keras.saving.register_keras_serializable("nib_tfp")
+class NoisySequential(_Converted, keras.Sequential):
+    """What `bottleneck` returns for a Sequential model."""
+
+
+@keras.saving.register_keras_serializable("nib_tfp")
+class NoisyFunctional(_Converted, keras.Model):
+    """What `bottleneck` returns for a functional model."""
+
+
+@keras.saving.register_keras_serializable("nib_tfp")
+class NoisyWhole(_Converted, keras.Model):
+    """What `bottleneck` returns for a subclassed model, or one with tied weights: one wrapper around all of it."""
+
+    def __init__(self, noisy: Noisy, **kwargs: Any) -> None:
+        super().__init__(**{**kwargs, "dtype": noisy.variable_dtype, "autocast": False})
+        self.noisy = noisy
+        noisy.build()
+        self.built = True
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        outputs = self.noisy(inputs, training=training)
+        # Keras keeps only the shapes of a subclassed model's inputs, and a report needs their types too.
+        object.__setattr__(self, "_last_inputs", structure.symbolic(inputs))
+        return outputs
+
+    def inner_model(self) -> keras.Layer:
+        return self.noisy
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "noisy": keras.saving.serialize_keras_object(self.noisy)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "NoisyWhole":
+        return cls(keras.saving.deserialize_keras_object(config["noisy"]), name=config["name"])

@@ -1,0 +1,131 @@
+"""Back from a noisy model to stock Keras layers."""
+
+from collections.abc import Callable
+
+import keras
+import numpy as np
+from keras import ops
+
+from nib_tfp import arguments, backend, likelihoods
+from nib_tfp.backend import Tensor
+from nib_tfp.convert.noisy_models import NoisyWhole
+from nib_tfp.draws import seed_word_for
+from nib_tfp.graph import copying, edges, structure
+from nib_tfp.layers import Noisy
+from nib_tfp.layers.noise.stochastic import Stochastic, layer_key
+from nib_tfp.layers.noise.weight import NoisyWeight
+from nib_tfp.layers.noisy import noisy_weights
+from nib_tfp.likelihoods.base import Likelihood
+from nib_tfp.vae.model import VAE
+
+#: Gives a tensor's values, from the tensor and its layer's position among the model's noisy layers.
+Values = Callable[[NoisyWeight, int], Tensor]
+
+
+def strip(model: keras.Model, draws: int = 0, seed: int | None = None) -> keras.Model:
+    """Returns an uncompiled copy of `model` made of stock layers: the mean weights, or an average of fixed draws.
+
+    The draws come from the system's entropy, so each call gives others. With a `seed` they are those of `predict`, and
+    no capacity covers them, since the noise can be subtracted; nor does one cover the mean weights or an
+    `ActivationBottleneck`, which becomes a tanh. Classifiers average probabilities, and still return logits if `model`
+    does. A class of your own that creates our layers keeps them, with the noise off.
+
+    >>> from nib_tfp.layers import NoisyDense
+    >>> plain = strip(keras.Sequential([keras.Input((4,)), NoisyDense(2)]))
+    >>> type(plain.layers[0]).__name__
+    'Dense'
+    """
+    return _stock(model, draws, seed, None)
+
+
+def for_export(model: keras.Model, draws: int) -> keras.Model:
+    """Returns `strip(model, draws)`, computing in float32 where `model` mixes precisions: few servers take others."""
+    with backend.dtype_policy("float64" if model.variable_dtype == "float64" else "float32"):
+        return _stock(model, draws, None, "float32" if model.variable_dtype == "float32" else None)
+
+
+def _stock(model: keras.Model, draws: int, seed: int | None, policy: str | None) -> keras.Model:
+    draws = arguments.count("draws", draws, least=0)
+    if not model.weights:
+        raise ValueError(f"Model '{model.name}' has no weights yet. Build or train it first.")
+    if isinstance(model, VAE):
+        if draws:
+            raise ValueError("An average of VAEs has no latent of its own. Use draws=0.")
+        return model.stock(*(_stripped(half, _mean, True, policy) for half in (model.encoder, model.decoder)))
+
+    def drawn(index: int) -> Values:
+        if seed is None:
+            return lambda weight, _: weight.secret_draw()
+        draw = ops.convert_to_tensor([seed_word_for(seed), index])
+        return lambda weight, position: weight.value(layer_key(draw, position))
+
+    members = [_stripped(model, values, True, policy) for values in [*map(drawn, range(draws))] or [_mean]]
+    return members[0] if len(members) == 1 else _average(members, likelihoods.of(model), model.name)
+
+
+def _mean(weight: NoisyWeight, position: int) -> Tensor:
+    return weight.value()
+
+
+def strip_weights(model: keras.Model) -> keras.Model:
+    """Returns `model` on its mean weights, with its noisy activations left in place."""
+    if isinstance(model, VAE):
+        return model.with_halves(_stripped(model.encoder, _mean, False), _stripped(model.decoder, _mean, False))
+    return _stripped(model, _mean, False)
+
+
+def _stripped(model: keras.Model, source_of: Values, activations_too: bool, policy: str | None = None) -> keras.Model:
+    values = {
+        id(weight.variable): ops.convert_to_numpy(source_of(weight, position))
+        for position, layer in enumerate(structure.find(model, Stochastic))
+        for weight in getattr(layer, "noisy_weights", ())
+    }
+
+    def in_policy(layer: keras.Layer) -> keras.Layer:
+        if (copy := stock(layer)) is layer:
+            copy = copying.unconnected(layer)
+        for part in structure.walk(copy):
+            if policy and part.dtype_policy.name.startswith("mixed_"):
+                part.dtype_policy = policy
+                if isinstance(part, keras.layers.Normalization):
+                    part.finalize_state()
+        return copy
+
+    def stock(layer: keras.Layer) -> keras.Layer:
+        if activations_too and hasattr(layer, "stock"):
+            return layer.stock()
+        if type(layer) is keras.layers.TimeDistributed and isinstance(layer.layer, Stochastic):
+            return keras.layers.TimeDistributed(stock(layer.layer), name=layer.name)
+        source = layer.layer if isinstance(layer, Noisy) else layer
+        copy = copying.copy_layer(source)
+        if copy is source:
+            return layer
+        copy.name = layer.name
+        for old, new in zip(*([w for _, ws in structure.owners(m) for w in ws] for m in (source, copy)), strict=True):
+            if id(old) in values:
+                new.assign(values[id(old)])
+        for weight in noisy_weights(copy):
+            weight.scales.assign([1e15, 0, weight.origin])  # Neither a cap nor noise.
+            if weight.log_scale is not None:
+                weight.log_scale.assign(np.full(weight.log_scale.shape, -80.0))
+        return copy
+
+    if isinstance(model, NoisyWhole):
+        return in_policy(model.noisy)
+    return copying.rebuild(model, in_policy, policy=policy) if structure.is_graph(model) else in_policy(model)
+
+
+def _average(members: list[keras.Model], kinds: list[Likelihood], name: str) -> keras.Model:
+    inputs, names = structure.input_specs(members[0]), [layer.name for layer in edges.output_layers(members[0])]
+    for i, member in enumerate(members):
+        member.name = f"draw_{i}"
+    outputs = [member(inputs) for member in members]
+    averages, is_named = [], len({name, *names}) == len(keras.tree.flatten(outputs[0])) + 1
+    kinds = likelihoods.for_each(kinds, len(keras.tree.flatten(outputs[0])))
+    for i, values in enumerate(zip(*map(keras.tree.flatten, outputs), strict=True)):
+        stacked = ops.cast(ops.stack(list(values), axis=1), members[0].variable_dtype)
+        average = kinds[i].sized(values[0].shape).average(stacked)
+        name_of_output = names[i] if is_named else None
+        averages.append(keras.layers.Identity(name=name_of_output, dtype=average.dtype)(average))
+    edges.free_input_names(inputs, averages)
+    return keras.Model(inputs, keras.tree.pack_sequence_as(outputs[0], averages), name=name)

@@ -1,0 +1,1 @@
+"""What our models do around Keras' `fit`."""

@@ -1,0 +1,166 @@
+"""What our models do around Keras' `fit`: reading its data, and failing before the first step if they would later."""
+
+import dataclasses
+import inspect
+import itertools
+import math
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from nib_tfp import backend, batches
+from nib_tfp.batches import Batch, Examples
+from nib_tfp.fitting.xla import ChoosesXLA
+from nib_tfp.graph import structure
+from nib_tfp.tables import columns
+
+_PROBE_EXAMPLES = 16
+#: At most this many columns of an array that hold NaN are tried, to see whether the model and its loss take them.
+_SUSPECTS = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class FitData:
+    """The data of one `fit`: all of it if it is arrays, and else its first batches."""
+
+    training: list[Batch]
+    validation: list[Batch]
+
+
+class ChecksData(ChoosesXLA):
+    """For a model that looks at the data of `fit` before it trains, and perhaps after."""
+
+    def before_training(self, data: FitData) -> None:
+        """Prepares the model, or refuses the data."""
+
+    def after_training(self, data: FitData) -> None:
+        """Must not raise, or the user would lose the history, and in a script the whole run."""
+
+    def fit(self: Any, *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(keras.Model.fit).bind(self, *args, **kwargs).arguments
+        del call["self"]
+        if not self.compiled:
+            return super().fit(**call)  # Keras says what is missing.
+        examples, data = _read(self, call)
+        for name, parts in (("training", data.training), ("validation", data.validation)):
+            require_finite(self, parts, name)
+        if data.validation:
+            _try_validation(self, data.validation)
+        self.before_training(data)
+        if examples.is_stream and not isinstance(call.get("callbacks"), keras.callbacks.CallbackList):
+            call["callbacks"] = [_NamesLaterNaN(examples), *keras.tree.flatten(call.get("callbacks") or [])]
+        history = super().fit(**call)
+        self.after_training(data)
+        return history
+
+    def quantize(self: Any, *args: Any, **kwargs: Any) -> Any:
+        raise ValueError(f"Noisy weights cannot be quantized. Call `quantize` on nib_tfp.strip({self.name}).")
+
+
+def probe(model: keras.Model, sample: Batch) -> Batch:
+    """Returns a few rows of `sample`, or as many as a model with a fixed batch size takes."""
+    if fixed := structure.fixed_batch_size(model):
+        return batches.rows(sample, np.resize(np.arange(batches.size(sample)), fixed))
+    return batches.rows(sample, slice(None, None, max(1, batches.size(sample) // _PROBE_EXAMPLES)))
+
+
+def loss_on(model: keras.Model, batch: Batch, training: bool = True) -> Any:
+    """Returns the loss on a batch and the regularizers' part of it, and leaves the model's state as it was."""
+    x, y, weights = batches.as_tensors(batch)
+    weights_now = [(weight, weight.value) for weight in model.weights]
+    with backend.strategy_scope(model), keras.StatelessScope(weights_now, collect_losses=True):
+        loss = model.compute_loss(x, y, model(x, training=training), weights)
+        return loss, sum(float(ops.sum(term)) for term in model.losses)
+
+
+def require_finite(model: keras.Model, parts: Any, name: str) -> None:
+    """Raises an error that names a NaN or infinite value, unless the model and its loss take it in their stride."""
+    first_row = 0
+    tried: set[tuple[Any, ...]] = set()
+    for part in parts:
+        for path, array in keras.tree.flatten_with_path(tuple(part)):
+            for row, *rest in _first_gaps(array):
+                if (path, *rest[-1:]) not in tried and not _takes(model, batches.rows(part, np.array([row]))):
+                    what = ("inputs", "targets", "weights")[path[0]] + "".join(f"[{key!r}]" for key in path[1:])
+                    raise ValueError(
+                        f"The {name} {what} hold NaN or an infinite value in {batches.place(first_row + row, rest)}. "
+                        "That would make the loss or its gradient NaN. Fill the gap, or leave the row out."
+                    )
+                tried.add((path, *rest[-1:]))
+        first_row += batches.size(part)
+
+
+def _takes(model: keras.Model, row: Batch) -> bool:
+    return backend.stays_finite(model, lambda: loss_on(model, probe(model, row))[0])
+
+
+def _first_gaps(array: Any) -> list[list[int]]:
+    """Returns the position of the first value that is not finite, for each of the first columns that have one."""
+    values = array.data if hasattr(array, "tocsr") else array
+    if not (isinstance(values, np.ndarray) and values.dtype.kind == "f") or np.isfinite(values).all():
+        return []
+    if values is array:
+        places = np.argwhere(~np.isfinite(array))
+    else:
+        places = np.stack(array.tocoo().coords, 1)[~np.isfinite(values)]
+    firsts = np.unique(places[:, -1], return_index=True)[1] if places.shape[1] > 1 else [0]
+    return places[np.sort(firsts)[:_SUSPECTS]].tolist()
+
+
+def _read(model: keras.Model, call: dict[str, Any]) -> tuple[Examples, FitData]:
+    """Reads the arguments of `fit`, and puts back in `call` what looking at a generator took from it."""
+    x, validation, split = (
+        columns.for_model(model, call.get("x")),
+        call.get("validation_data"),
+        call.get("validation_split"),
+    )
+    examples = Examples(x, call.get("y"), call.get("sample_weight"), call.get("class_weight"))
+    training, held_out = examples.start(batches.SAMPLE_SIZE), []
+    call["x"] = examples.source
+    if validation is not None:
+        x, *rest = keras.utils.unpack_x_y_sample_weight(validation)
+        others = Examples(columns.for_model(model, x), *rest)
+        held_out = others.start(batches.SAMPLE_SIZE)[: call.get("validation_steps") if others.is_stream else None]
+        call["validation_data"] = others.source if others.is_stream else (others.source, *rest)
+    elif split and not examples.is_stream:
+        boundary = math.floor(batches.size(training) * (1 - split))
+        if 0 < boundary < batches.size(training):  # Keras refuses any other.
+            unweighted = training[0] if examples.class_weight is None else training[0]._replace(weights=None)
+            held_out = [batches.rows(unweighted, slice(boundary, None))]
+            training = [batches.rows(training[0], slice(boundary))]
+    return examples, FitData(training, held_out)
+
+
+def _try_validation(model: keras.Model, parts: list[Batch]) -> None:
+    """Keras would find out only after an epoch that the validation data does not fit the model."""
+    part = parts[0]
+    # The least and the largest target are where a label that is out of range shows.
+    targets = [y.reshape(len(y), -1) for y in batches.leaves(part.y) if batches.is_dense(y) and y.size]
+    extremes = [int(row) for y in targets for row in (y.min(1).argmin(), y.max(1).argmax())]
+    try:
+        loss_on(model, probe(model, batches.rows(part, np.array([0, *extremes]))), training=False)
+    except Exception as error:
+        error.add_note("This is what the model and its loss make of the validation data. Nothing was trained.")
+        raise
+
+
+class _NamesLaterNaN(keras.callbacks.Callback):
+    """Only the start of a stream is read before training, so the rest is searched once the loss is NaN."""
+
+    def __init__(self, examples: Examples) -> None:
+        super().__init__()
+        self.examples: Examples | None = examples if examples.is_rereadable and not examples.is_endless else None
+        self.start: list[np.ndarray] = []
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self.start = self.model.get_weights() if self.examples else []
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        if self.examples and not math.isfinite(logs.get("loss", 0)):
+            examples, self.examples, diverged = self.examples, None, self.model.get_weights()
+            self.model.set_weights(self.start)
+            so_far = self.params["steps"] and self.params["steps"] * (epoch + 1)
+            require_finite(self.model, itertools.islice(examples.batches(1), so_far), "training")
+            self.model.set_weights(diverged)

@@ -1,0 +1,1 @@
+"""The search for the widths with the least free energy."""

@@ -1,0 +1,1 @@
+"""λ and α, from the architecture alone."""

@@ -1,0 +1,1 @@
+"""Walking, copying and running Keras models. Only this package reads private attributes of Keras."""

@@ -1,0 +1,55 @@
+"""Calls that never form the noisy weights: per-example noise for dense layers and convolutions, rows for embeddings."""
+
+from collections.abc import Sequence
+
+import keras
+from keras import ops
+
+from nib_tfp.backend import Tensor, kernels
+from nib_tfp.layers.noise import affine, channel
+from nib_tfp.layers.noise.affine import AFFINE
+from nib_tfp.layers.noise.stochastic import Noise
+from nib_tfp.layers.noise.weight import NoisyWeight
+
+
+def is_plain(layer: keras.Layer, weights: Sequence[NoisyWeight]) -> bool:
+    """Returns whether `layer` does only what its Keras class does, on exactly these weights."""
+    expected = ["embeddings"] if type(layer) is keras.layers.Embedding else ["kernel", "bias"][: len(layer.weights)]
+    names = [weight.variable.name for weight in weights]
+    return names == expected and len(layer.weights) == len(names) and layer.activity_regularizer is None
+
+
+def call(layer: keras.Layer, weights: Sequence[NoisyWeight], inputs: Tensor, noise: Noise | None) -> Tensor | None:
+    """Returns the outputs of a plain `layer`, or None if this call has no shortcut."""
+    if type(layer) is keras.layers.Embedding:
+        return _look_up(layer, weights[0], inputs, noise)
+    if (noise is None or noise.per_example) and _is_affine(layer, inputs):
+        return affine.call(layer, weights, inputs, noise and noise.key)
+    return None
+
+
+def _is_affine(layer: keras.Layer, inputs: Tensor) -> bool:
+    if type(layer) is keras.layers.Dense:
+        # A sequence uses each weight many times, so it gets one real draw for all of its steps.
+        return len(inputs.shape) == 2
+    return (
+        type(layer) in AFFINE
+        and (layer.groups, layer.data_format) == (1, "channels_last")
+        and layer.padding != "causal"
+        and all(isinstance(size, int) for size in inputs.shape[1:-1])
+    )
+
+
+def _look_up(layer: keras.Layer, table: NoisyWeight, ids: Tensor, noise: Noise | None) -> Tensor:
+    ids = ops.cast(ids, "int32")
+    parts = {"variable": table.variable, "centre": table.centre, "log_scale": table.log_scale}
+    state = {name: ops.take(part, ids, axis=0) for name, part in parts.items() if part is not None}
+    state["scales"] = ops.convert_to_tensor(table.scales)
+    if (prior := table.options.prior_type).caps:
+        # No gradient goes through the cap's factor, or every step would touch all rows.
+        state["shrinkage"] = ops.stop_gradient(kernels.fused(channel.shrinkage, {"state": table.state()}, prior=prior))
+    if noise is None:
+        rows = channel.mean(state, prior)
+    else:
+        rows = kernels.fused(channel.draw, {"state": state, "key": noise.key, "rows": ids}, prior=prior, stream=0)
+    return ops.cast(rows, layer.compute_dtype)

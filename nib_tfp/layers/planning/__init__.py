@@ -1,0 +1,1 @@
+"""Choosing each tensor's prior and noise."""

@@ -1,0 +1,22 @@
+"""What a model's outputs mean. A new meaning is a subclass of `Likelihood`, in a module that is imported here."""
+
+from nib_tfp.likelihoods.base import Head, Likelihood, named
+from nib_tfp.likelihoods.classes import Bernoulli, Categorical, Classifier, class_indices
+from nib_tfp.likelihoods.gaussian import UNKNOWN, Gaussian
+from nib_tfp.likelihoods.reading import by_output, for_each, of, only
+
+__all__ = [
+    "UNKNOWN",
+    "Bernoulli",
+    "Categorical",
+    "Classifier",
+    "Gaussian",
+    "Head",
+    "Likelihood",
+    "by_output",
+    "class_indices",
+    "for_each",
+    "named",
+    "of",
+    "only",
+]

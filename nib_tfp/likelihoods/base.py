@@ -1,0 +1,89 @@
+"""What a likelihood decides. The defaults are for outputs that are their own expected value."""
+
+import dataclasses
+import statistics
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from keras import ops
+
+from nib_tfp.backend import Tensor
+
+#: Each type of likelihood, by each of its names.
+TYPES: dict[str, type["Likelihood"]] = {}
+
+
+class Head(NamedTuple):
+    """What a model shows about one of its outputs."""
+
+    #: The last activation's name, such as "softmax" or "linear".
+    activation: str
+    #: The name of one of Keras' own losses, in lower case and without underscores; empty for any other.
+    loss: str
+    from_logits: bool
+    #: Whether the loss, Keras' or the user's, measures the distance from outputs to targets.
+    is_regression: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Likelihood:
+    """Subclasses are registered under their `names`, which `outputs=` takes. One name is one form of the outputs."""
+
+    name: str | None
+    names: ClassVar[tuple[str, ...]] = ()
+    #: Whether observations have a noise of unknown size, which `calibrate` and the free energy measure.
+    has_noise: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        TYPES.update(dict.fromkeys(vars(cls).get("names", ()), cls))
+
+    @classmethod
+    def recognize(cls, head: Head) -> str | None:
+        """Returns one of `names` if `head` is of this kind."""
+        return None
+
+    def sized(self, shape: tuple[int | None, ...]) -> "Likelihood":
+        """Returns the likelihood for a batch of outputs of this shape."""
+        return self
+
+    def expectation(self, outputs: Tensor) -> Tensor:
+        """Returns what is averaged over draws: probabilities, or the expected value."""
+        return outputs
+
+    def average(self, draws: Tensor) -> Tensor:
+        """Returns the outputs whose `expectation` is the mean of those of `draws`, which lie along axis 1."""
+        return ops.mean(draws, axis=1)
+
+    def decide(self, outputs: Tensor) -> Tensor:
+        """Returns the best guess at the targets."""
+        return self.expectation(outputs)
+
+    def targets(self, y: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Returns a user's targets as `nll` takes them, for outputs of this shape."""
+        if y.shape != shape and (*y.shape, 1) != shape:
+            raise ValueError(f"`y` must have the shape of the model's outputs, {shape}. Received shape {y.shape}")
+        return y.astype(np.float64).reshape(shape)
+
+    def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Returns the negative log-likelihood of each target, in nats."""
+        raise NotImplementedError
+
+    def entropy(self, expectation: Any, library: Any) -> Any:
+        """Returns each example's entropy in nats, or None if that has no meaning. `library` is NumPy or `keras.ops`."""
+        return None
+
+    def total_variance(self, prediction: Any) -> np.ndarray:
+        """Returns the variance of a new observation, for a `Prediction`."""
+        raise ValueError("Intervals are for regression. For a classifier, use `entropy`.")
+
+    def interval(self, prediction: Any, coverage: float) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the two ends of an interval that holds a new observation with this probability."""
+        reach = statistics.NormalDist().inv_cdf((1 + coverage) / 2) * np.sqrt(self.total_variance(prediction))
+        return prediction.mean - reach, prediction.mean + reach
+
+
+def named(name: str) -> Likelihood:
+    """Returns the likelihood that a value of `outputs=` stands for."""
+    if not isinstance(name, str) or name not in TYPES:
+        raise ValueError(f"`outputs` must be one of {tuple(TYPES)}, or one for each output. Received: {name!r}")
+    return TYPES[name](name)

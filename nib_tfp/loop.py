@@ -1,0 +1,130 @@
+"""The one training loop: seeded batches, a progress bar, checkpoints, and the best weights on validation data."""
+
+import dataclasses
+import math
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tqdm
+
+from nib_tfp import backend, batches
+from nib_tfp.accounting import reports
+from nib_tfp.backend import datasets
+from nib_tfp.fitting.xla import suits_xla
+from nib_tfp.storage import checkpoints
+
+CHECKPOINT_SECONDS = 2.0
+#: The loop looks at the loss, and can stop or save, after each round. A run has about this many.
+_ROUNDS = 25
+_LONGEST_ROUND = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """How long and how fast to train. The rate decays to 0 along a cosine."""
+
+    steps: int
+    batch_size: int
+    learning_rate: float
+    seed: int = 0
+    weight_decay: float | None = None
+
+    @property
+    def round_steps(self) -> int:
+        return min(math.ceil(self.steps / _ROUNDS), _LONGEST_ROUND)
+
+
+def compile_for(model: keras.Model, loss: Any, schedule: Schedule) -> None:
+    """Compiles `model` with the settings that are fastest for it on this machine."""
+    rate = keras.optimizers.schedules.CosineDecay(schedule.learning_rate, schedule.steps)
+    model.compile(
+        keras.optimizers.Adam(rate, weight_decay=schedule.weight_decay),
+        loss,
+        jit_compile=not backend.ON_TENSORFLOW or (suits_xla(model) and not backend.is_constrained(model)),
+        # Keras cannot run several steps at once on replicas.
+        steps_per_execution=1 if backend.has_strategy() else schedule.round_steps,
+    )
+    model.optimizer.build(model.trainable_variables)
+
+
+def fit(
+    model: keras.Model,
+    x: Any,
+    y: np.ndarray | None,
+    schedule: Schedule,
+    checkpoint: Path | None = None,
+    validate: Callable[[], float] | None = None,
+    tensorboard: str | None = None,
+    progress: bool = False,
+) -> None:
+    """Trains a model from `compile_for`. With `validate`, it ends on the weights of the round that scored lowest."""
+    supervisor = _Supervisor(schedule, checkpoint, validate, tensorboard)
+    supervisor.best = checkpoints.read(checkpoint, checkpoints.state(model)) if checkpoint else {}
+    done = int(model.optimizer.iterations.numpy())
+    with tqdm.tqdm(total=schedule.steps, initial=done, unit="step", mininterval=1, disable=not progress) as bar:
+        supervisor.bar = bar
+        if done < schedule.steps:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Your input ran out of data")  # The last round may be short.
+                model.fit(
+                    _batches(x, y, schedule, done),
+                    steps_per_epoch=schedule.round_steps,
+                    epochs=math.ceil(schedule.steps / schedule.round_steps),
+                    initial_epoch=done // schedule.round_steps,
+                    callbacks=[supervisor],
+                    shuffle=False,
+                    verbose=0,
+                )
+    if supervisor.best:
+        model.set_weights([supervisor.best[f"best_{i}"] for i in range(len(model.weights))])
+
+
+def _batches(x: Any, y: np.ndarray | None, schedule: Schedule, start: int) -> Any:
+    """Returns the batches from step `start` on. Each depends on the seed and its step alone."""
+    count = batches.size(x)
+    size = min(schedule.batch_size, count)
+    random = np.random.default_rng(schedule.seed)
+    passes = [random.permutation(count).astype("int32") for _ in range(math.ceil(schedule.steps * size / count))]
+    order = np.concatenate(passes)[: schedule.steps * size].reshape(-1, size)
+    return datasets.in_order((x,) if y is None else (x, y), order[start:])
+
+
+class _Supervisor(keras.callbacks.Callback):
+    bar: tqdm.tqdm
+
+    def __init__(
+        self, schedule: Schedule, checkpoint: Path | None, validate: Callable[[], float] | None, tensorboard: str | None
+    ) -> None:
+        super().__init__()
+        self.schedule, self.checkpoint, self.validate = schedule, checkpoint, validate
+        self.writer = backend.tf.summary.create_file_writer(tensorboard) if tensorboard else None
+        self.best: dict[str, np.ndarray] = {}
+        self.saved_at = -math.inf
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        step = min((epoch + 1) * self.schedule.round_steps, self.schedule.steps)
+        if not math.isfinite(logs["loss"]):
+            raise FloatingPointError(f"The loss became {logs['loss']} by step {step}. Try a lower learning rate.")
+        if self.validate and (score := self.validate()) < self.best.get("score", math.inf):
+            self.best = {"score": np.array(score), **{f"best_{i}": w for i, w in enumerate(self.model.get_weights())}}
+        if self.writer:
+            self._log(step, logs["loss"])
+        if self.checkpoint and (step == self.schedule.steps or time.monotonic() > self.saved_at + CHECKPOINT_SECONDS):
+            checkpoints.write(self.checkpoint, checkpoints.of(checkpoints.state(self.model)) | self.best)
+            self.saved_at = time.monotonic()
+        self.bar.set_postfix(loss=f"{logs['loss']:.4g}", refresh=False)
+        self.bar.update(step - self.bar.n)
+
+    def _log(self, step: int, loss: float) -> None:
+        assert self.writer is not None
+        with self.writer.as_default(step):
+            backend.tf.summary.scalar("loss", loss)
+            for row in reports.layer_bits(self.model):
+                backend.tf.summary.scalar(f"nominal_bits/{row.name}", row.nominal_bits)
+                backend.tf.summary.scalar(f"realized_bits/{row.name}", row.realized_bits)
+        self.writer.flush()

@@ -1,0 +1,230 @@
+"""Exports that open with or without this package."""
+
+import dataclasses
+import keyword
+import re
+import shutil
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from nib_tfp import backend, batches
+from nib_tfp.accounting.reports import Report, report
+from nib_tfp.convert.stripping import for_export
+from nib_tfp.graph import copying, edges, structure
+from nib_tfp.storage import atomic, cards
+from nib_tfp.tables import columns
+from nib_tfp.uncertainty import observations
+
+_NOISY_MODEL = "noisy.keras"
+_STOCK_MODEL = ("config.json", "metadata.json", "model.weights.h5")
+
+
+def export(
+    model: keras.Model,
+    path: str | Path,
+    draws: int = 0,
+    overwrite: bool = False,
+    card: Mapping[str, Any] | None = None,
+    files: Mapping[str, bytes] | None = None,
+) -> None:
+    """Writes a directory that `keras.models.load_model`, `tf.saved_model.load` and `nib_tfp.load` all open.
+
+    The first two get `strip(model, draws)`, in float32, and do not need this package. Each export draws anew, so score
+    the model that they load. The directory appears whole or not at all.
+    `overwrite` replaces only an earlier export, and keeps any files that were added to it. `card` adds entries to
+    card.json, and `files` adds files by name.
+
+    >>> import tempfile
+    >>> from nib_tfp.layers import NoisyDense
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     export(keras.Sequential([keras.Input((4,)), NoisyDense(2)]), folder + "/model")
+    ...     type(keras.models.load_model(folder + "/model").layers[0]).__name__
+    'Dense'
+    """
+    if not backend.ON_TENSORFLOW:
+        raise ValueError(
+            "An export holds a SavedModel, which needs TensorFlow. Here, use nib_tfp.strip(model).save(...)."
+        )
+    check_place(path, overwrite)
+    if not all(np.isfinite(keras.ops.convert_to_numpy(weight)).all() for weight in model.trainable_weights):
+        raise ValueError(
+            f"Model '{model.name}' has weights that are NaN or infinite. Check its data for such values, "
+            "or train it again at a lower rate."
+        )
+    Shipment.of(model, draws).write(path, overwrite, card, files)
+
+
+def check_place(path: str | Path, overwrite: bool) -> dict[str, Any] | None:
+    """Returns the card of the export that is at `path`, if any, and raises an error if that may not be replaced."""
+    atomic.recover(place := Path(path).expanduser().resolve())
+    return cards.check_replaceable(place, overwrite)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shipment:
+    """A noisy model and the stock model that stands for it: drawn once, so that what is scored is what is written."""
+
+    model: keras.Model
+    stock: keras.Model
+    draws: int
+
+    @classmethod
+    def of(cls, model: keras.Model, draws: int = 0) -> "Shipment":
+        return cls(model, for_export(model, draws), draws)
+
+    def write(
+        self,
+        path: str | Path,
+        overwrite: bool = False,
+        card: Mapping[str, Any] | None = None,
+        files: Mapping[str, bytes] | None = None,
+    ) -> Report:
+        """Writes the export, and returns the report that is on its card."""
+        path, summary = Path(path).expanduser().resolve(), report(self.model)
+        totals = ("parameters", "nominal_bits", "realized_bits", "guaranteed", "doubts")
+        gaps = self._gaps(summary)
+        covers = "the stock model, which is one draw from the system's entropy; not the mean weights in noisy.keras"
+        entries = {
+            "settings": {},
+            "data": None,
+            **(card or {}),
+            "draws": self.draws,
+            "capacity": {
+                **{name: getattr(summary, name) for name in totals},
+                **{name: value for name, value in dataclasses.asdict(summary).items() if name != "train_size"},
+                "covers_stock_model": not gaps,
+                "covers": f"one noisy draw at most, and not the stock model: {'; '.join(gaps)}" if gaps else covers,
+            },
+            "observation_noise": observations.current(self.model),
+            "compile": self.model.get_compile_config() if self.model.compiled else None,
+        }
+        with atomic.replacing(path) as staging:
+            earlier = cards.check_replaceable(path, overwrite)
+            self._write_models(staging)
+            for name, content in (files or {}).items():
+                (staging / name).write_bytes(content)
+            cards.write_card(staging, entries)
+            if earlier is not None:
+                _keep_added_files(path, staging, earlier)
+        return summary
+
+    def rehearse(self, path: Path) -> int:
+        """Writes the models where `write` would first, and removes them again. Returns their size in bytes."""
+        with atomic.replacing(path.expanduser().resolve(), commit=False) as staging:
+            self._write_models(staging)
+            return sum((staging / name).stat().st_size for name in atomic.contents(staging))
+
+    def _write_models(self, folder: Path) -> None:
+        self.model.get_config()  # Says which part cannot be saved, if there is one.
+        # An uncompiled copy, because the optimizer's state would triple the size.
+        copying.copy_layer(self.model).save(folder / _NOISY_MODEL)
+        keras.saving.save_model(self.stock, folder, zipped=False)
+        _write_saved_model(self.stock, folder)
+
+    def _gaps(self, summary: Report) -> list[str]:
+        """Returns why the capacity is no bound on what the stock model holds."""
+        reasons = {
+            "it holds the mean weights": self.draws == 0,
+            "it is an average of draws": self.draws > 1,
+            "its ActivationBottleneck is a tanh without noise": bool(summary.activation_bits),
+        }
+        return [*(reason for reason, holds in reasons.items() if holds), *summary.doubts]
+
+
+def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> keras.Model:
+    """Returns the noisy model of an export, compiled as it was but with a new optimizer state.
+
+    Keras' safe mode stays on, so no code runs from the files. Your own classes and losses go in `custom_objects`.
+
+    >>> load("saved_models/vae_2bit").name
+    'vae'
+    """
+    folder = Path(path).expanduser()
+    card = cards.read_card(folder)
+    model = keras.saving.load_model(cards.verify(folder, card, _NOISY_MODEL), custom_objects, False, safe_mode=True)
+    observations.keep(model, card.get("observation_noise"))
+    columns.attach(model, card.get("columns"))
+    if card.get("compile"):
+        try:
+            model.compile(**keras.saving.deserialize_keras_object(card["compile"], custom_objects, safe_mode=True))
+        except (TypeError, ValueError):
+            warnings.warn(
+                "The loss or a metric is not in `custom_objects`, so the model is not compiled.", stacklevel=2
+            )
+    return model
+
+
+def table_inputs(path: str | Path, rows: Any) -> dict[str, Any]:
+    """Returns the inputs that the stock model or the SavedModel of a table's export takes for these rows.
+
+    `rows` is a DataFrame or a dict of columns, under their names in the training file or those of the inputs. Other
+    columns are left out. The model from `nib_tfp.load` takes such rows as they are.
+
+    >>> inputs = table_inputs("tests/format_1/kinds/table_price", {"Size": [3, None], "Town": ["a", "b"]})
+    >>> sorted(inputs), tuple(inputs["town"].shape)
+    (['size', 'town'], (2, 1))
+    """
+    if not isinstance(cards.read_card(path).get("columns"), list):
+        raise ValueError(f"{path} was not trained on a table, so it has no columns. Pass it arrays.")
+    return batches.as_tensors(columns.to_inputs(rows, columns.of(load(path))))
+
+
+def load_stock(path: str | Path) -> keras.Model:
+    """Returns the stock model of an export, after checking its files against the card."""
+    folder = Path(path).expanduser()
+    card = cards.read_card(folder)
+    for name in _STOCK_MODEL:
+        cards.verify(folder, card, name)
+    return keras.saving.load_model(str(folder), compile=False, safe_mode=True)
+
+
+def _write_saved_model(stock: keras.Model, folder: Path) -> None:
+    tf = backend.tf
+    symbols = structure.input_specs(stock)
+    flat_inputs = keras.tree.flatten(symbols)
+    named_inputs = zip(flat_inputs, identifiers([x.name for x in flat_inputs]), strict=True)
+    specs = keras.tree.pack_sequence_as(symbols, [tf.TensorSpec(x.shape, x.dtype, name) for x, name in named_inputs])
+
+    def serve(inputs: Any) -> Any:
+        return stock(inputs, training=False)
+
+    def named(inputs: Any) -> dict[str, Any]:
+        outputs = serve(inputs)
+        flat = keras.tree.flatten(outputs)
+        names = [getattr(layer, "name", "") for layer in edges.output_layers(stock)]
+        if isinstance(outputs, dict) and len(outputs) == len(flat):
+            return outputs
+        if not structure.is_graph(stock) or len(set(names)) != len(flat):
+            names = [f"output_{i}" for i in range(len(flat))]
+        return dict(zip(identifiers(names, for_inputs=False), flat, strict=True))
+
+    archive = keras.export.ExportArchive()
+    archive.track(stock)
+    for name, function in (("serve", serve), ("serving_default", named)):
+        archive.add_endpoint(name, function, input_signature=[specs])
+    try:
+        archive.write_out(str(folder), verbose=False)
+    except tf.errors.OpError as error:
+        raise OSError(f"The SavedModel could not be written: {error.message}") from error
+
+
+def identifiers(names: list[str], for_inputs: bool = True) -> list[str]:
+    """Returns distinct names that a signature takes. Its inputs become the parameters of a Python method."""
+    found: list[str] = []
+    for name in (re.sub(r"\W", "_", name, flags=re.ASCII) for name in names):
+        while name in found or (for_inputs and (keyword.iskeyword(name) or name == "self" or not name[:1].isalpha())):
+            name = f"input_{name}" if for_inputs else f"{name}_"
+        found.append(name)
+    return found
+
+
+def _keep_added_files(old: Path, new: Path, card: dict[str, Any]) -> None:
+    for name in atomic.contents(old):
+        if name.as_posix() not in card["files"] and not (new / name).exists():
+            (new / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(old / name, new / name, follow_symlinks=False)

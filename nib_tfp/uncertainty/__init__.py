@@ -1,0 +1,1 @@
+"""Predictions from draws of the weights, and their calibration."""

@@ -1,0 +1,120 @@
+"""Jobs that train one network under a capacity."""
+
+import abc
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+import keras
+import numpy as np
+
+import nib_tfp
+from nib_tfp import backend, loop
+from nib_tfp.layers.noise.options import Options
+from nib_tfp.layers.noise.priors.base import PRIORS
+from nib_tfp.layers.noisy import noisy_weights
+from train.data.dataset import Split
+from train.jobs.job import Job, Outcome
+from train.jobs.settings import Noise
+
+Settings = TypeVar("Settings", bound=Noise)
+
+
+def with_prior(settings: Settings, default: str, bits: float | None = None, scale: float | None = None) -> Settings:
+    """Fills in the prior. One without a cap takes the paper's `bits` and `scale`, where the user gives none."""
+    prior = settings.prior or default
+    if Options(prior=prior, train_size=1).prior_type.caps:
+        return dataclasses.replace(settings, prior=prior)
+    capacity = settings.capacity or (None if settings.total_capacity else bits)
+    return dataclasses.replace(settings, prior=prior, capacity=capacity, prior_scale=settings.prior_scale or scale)
+
+
+class NoisyJob(Job):
+    """Subclasses give the network and its scores, and fill in the settings that depend on the data."""
+
+    settings: Noise
+    shows_report = True
+    #: What `validation_loss` measures, for plots.
+    loss_name: ClassVar[str]
+    loss: Any = None
+    keep_best = False
+
+    @abc.abstractmethod
+    def plain(self, dropout: float = 0.0) -> keras.Model:
+        """Returns a new network without noise."""
+
+    @abc.abstractmethod
+    def validation_loss(self, model: keras.Model) -> float:
+        """Returns the score that selects models: lower is better, and the prior's penalty is not in it."""
+
+    @abc.abstractmethod
+    def outcome(self, model: keras.Model) -> Outcome:
+        """Scores the trained model and prepares its export."""
+
+    def deployed(self, model: keras.Model) -> keras.Model:
+        """Returns the model that is exported: it takes the user's inputs, and answers in the user's units."""
+        return model
+
+    def round_loss(self, model: keras.Model) -> float:
+        """Returns the score by which `keep_best` compares the rounds of one run."""
+        return self.validation_loss(model)
+
+    def arrays(self, split: Split) -> tuple[np.ndarray, np.ndarray | None]:
+        """Returns the inputs and targets that the network trains on."""
+        return split.x, split.y
+
+    def default_name(self) -> str:
+        if self.settings.total_capacity:
+            return f"{self.command}_{self.settings.total_capacity:.0f}bit_total"
+        return f"{self.command}_{self.settings.capacity:g}bit" if self.settings.capacity else self.command
+
+    def schedule(self) -> loop.Schedule:
+        return loop.Schedule(
+            self.settings.steps, self.settings.batch_size, self.settings.learning_rate, self.settings.seed
+        )
+
+    def noise_options(self) -> dict[str, Any]:
+        """Returns the options of `bottleneck` other than the amount of bits."""
+        prior = "improper" if self.settings.capacity == math.inf else self.settings.prior
+        return {
+            "prior": prior,
+            "prior_scale": self.settings.prior_scale,
+            "train_size": len(self.data.train),
+            "pretrained": False,
+        }
+
+    def build(self) -> keras.Model:
+        """Returns the noisy network that the settings ask for, compiled."""
+        keras.utils.set_random_seed(self.settings.seed)
+        with backend.all_gpus().scope():
+            model = nib_tfp.bottleneck(self.plain(), self.settings.capacity, **self.noise_options())
+            if (total := self.settings.total_capacity) and not PRIORS[str(self.settings.prior)].is_proper:
+                raise ValueError("An improper prior has no total capacity. Use --capacity, or another --prior.")
+            if total and self.settings.prior_scale:  # The paper's total: the same bits for each parameter.
+                nib_tfp.set_capacity(model, total / sum(weight.size for weight in noisy_weights(model)))
+            elif total:
+                nib_tfp.set_capacity(model, total_bits=total)
+            loop.compile_for(model, self.loss, self.schedule())
+        return model
+
+    def train(self, model: keras.Model, folder: Path | None = None) -> keras.Model:
+        validate = (lambda: self.round_loss(model)) if self.keep_best else None
+        x, y = self.arrays(self.data.train)
+        loop.fit(
+            model,
+            x,
+            y,
+            self.schedule(),
+            folder and folder / "run.npz",
+            validate,
+            self.settings.tensorboard,
+            bool(folder),
+        )
+        return model
+
+    def untrained(self) -> keras.Model:
+        return self.deployed(self.build())
+
+    def produce(self, folder: Path | None) -> Outcome:
+        return self.outcome(self.train(self.build(), folder))

@@ -1,0 +1,64 @@
+"""Pruning a network to the size that the data supports."""
+
+from pathlib import Path
+
+import keras
+
+import nib_tfp
+from models.mlp import build_mlp
+from train.jobs.job import Job, Outcome
+from train.jobs.kinds import job_for
+from train.jobs.settings import ConvnetSettings, PruneSettings, TableSettings
+
+
+class PruneJob(Job):
+    """It borrows the data, the scores and the way back to the user's units from the job that would train on them."""
+
+    command = "free_energy"
+    settings: PruneSettings
+
+    def __init__(self, settings: PruneSettings) -> None:
+        if settings.target and (settings.convnet or settings.image_size):
+            raise ValueError("--convnet and --image-size are for images, and --target is for a table. Leave one out.")
+        if not settings.target and str(settings.data).lower().endswith((".csv", ".tsv")):
+            raise ValueError(f"{settings.data} is a table. Name the column to predict with --target.")
+        kind = TableSettings if settings.target else ConvnetSettings
+        shared = {"data", "train_size", "seed", "image_size", "target", "ignore", "task"} & set(
+            kind.__dataclass_fields__
+        )
+        self.job = job_for(kind(draws=0, **{name: getattr(settings, name) for name in shared}))
+        self.settings, self.data = settings, self.job.data
+
+    def default_name(self) -> str:
+        return f"{Path(self.data.name).stem}_pruned"
+
+    def untrained(self) -> keras.Model:
+        return self.job.deployed(self._plain())
+
+    def produce(self, folder: Path | None) -> Outcome:
+        steps, seed = self.settings.steps, self.settings.seed
+        x, y = self.job.arrays(self.data.train)
+        pruned = nib_tfp.free_energy.prune(
+            self._plain(), x, y, steps=steps, seed=seed, verbose=True, checkpoints=folder
+        )
+        outcome = self.job.outcome(pruned.model)
+        found = {
+            name: value for name, value in vars(pruned).items() if name not in ("model", "scores", "scores_before")
+        }
+        outcome.card["pruning"] = found | {name: vars(found[name]) for name in ("free_energy", "free_energy_before")}
+        outcome.summary[:0] = [str(pruned), ""]
+        return outcome
+
+    def _plain(self) -> keras.Model:
+        keras.utils.set_random_seed((settings := self.settings).seed)
+        shape, classes = self.job.arrays(self.data.train)[0].shape[1:], self.data.classes
+        widths = settings.widths or ((32, 32) if settings.target else (32, 64) if settings.convnet else (300, 100))
+        activation = settings.activation or ("tanh" if settings.target else "relu")
+        units, head = (len(classes), "softmax") if classes else (1, None)
+        if not settings.convnet:
+            return build_mlp(shape, units, widths, activation, head)
+        hidden = [keras.layers.Conv2D(width, 3, 2, "same", activation=activation) for width in widths]
+        last = keras.layers.Dense(units, head, name="outputs")
+        return keras.Sequential(
+            [keras.Input(shape, name="images"), *hidden, keras.layers.Flatten(), last], name="convnet"
+        )
