@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: train test test-jax lint
+.PHONY: train test test-all test-jax lint
 
 train: $(VENV)/installed
 	$(BIN)/python -m train.mnist_vae --capacity 2
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -q -n 2 --dist worksteal
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m "not slow"
+
+test-all: test
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
 
 test-jax: $(VENV)/installed
 	KERAS_BACKEND=jax $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/layers

@@ -50,6 +50,7 @@ def reference() -> str:
             if not key.startswith("_")
             and (isinstance(member, property) or inspect.isfunction(member))
             and member.__doc__
+            and f"def {key}(" in inspect.getsource(value)
         ]
         parts += ["\n".join(lines)] * bool(lines)
     return "\n\n".join(parts) + "\n"
