@@ -120,7 +120,8 @@ class Shipment:
             return sum((staging / name).stat().st_size for name in atomic.contents(staging))
 
     def _write_models(self, folder: Path) -> None:
-        self.model.get_config()  # Says which part cannot be saved, if there is one.
+        for part in structure.find(self.model, copying.Borrowed):
+            part.get_config()  # Says why this part cannot be saved.
         # An uncompiled copy, because the optimizer's state would triple the size.
         copying.copy_layer(self.model).save(folder / _NOISY_MODEL)
         keras.saving.save_model(self.stock, folder, zipped=False)
