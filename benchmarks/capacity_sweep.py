@@ -35,7 +35,7 @@ def train_and_score(source: str, bits: float, seed: int, steps: int) -> dict[str
     model.fit(((keras.ops.take(on_device, rows, axis=0), y[rows]) for rows in batches), shuffle=False, verbose=0)
     scores = {}
     for name, (images, labels) in {"train": (x[:_SCORED], y[:_SCORED]), "test": test}.items():
-        draws = [nib_tfp.predict(model, images, 1, draw, _SCORED).mean for draw in range(4)]
+        draws = [nib_tfp.predict(model, images, 1, draw, 250).mean for draw in range(4)]
         scores[name] = -float(np.mean([nib_tfp.metrics.negative_log_likelihood(labels, p) for p in draws]))
         scores[f"{name}_accuracy"] = float(np.mean([nib_tfp.metrics.accuracy(labels, p) for p in draws]))
     return scores
