@@ -1,8 +1,8 @@
 """The few things that depend on Keras' backend. TensorFlow gets the tuned path; others run the same functions as is."""
 
 import contextlib
+import contextvars
 import functools
-import threading
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -18,9 +18,9 @@ if ON_TENSORFLOW:
     import tensorflow as tf
 
 _graphs: "weakref.WeakKeyDictionary[keras.Model, dict[Any, Any]]" = weakref.WeakKeyDictionary()
-#: For each open `inlining` block, in any thread, the setting that the user had before the first.
-_inlining: list[bool] = []
-_inlining_lock = threading.Lock()
+_inlining = contextvars.ContextVar("inlining", default=False)
+#: These stay graphs inside `inlining`. Keras needs XLA for its own: on a CPU, grouped convolutions fail without it.
+_KEPT_GRAPHS = ("keras.src.backend.", "nib_tfp.")
 
 
 def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
@@ -64,17 +64,22 @@ def fold(stop: Tensor, body: Callable[[Tensor, Any], Any], state: Any) -> Any:
 @contextlib.contextmanager
 def inlining() -> Iterator[None]:
     """Runs a user's `tf.function` as plain code. A graph that it traced earlier would have no noise."""
-    if not ON_TENSORFLOW:
-        yield
-        return
-    with _inlining_lock:
-        _inlining.append(_inlining[0] if _inlining else tf.config.functions_run_eagerly())
-        tf.config.run_functions_eagerly(True)
+    token = _inlining.set(True)
     try:
         yield
     finally:
-        with _inlining_lock:
-            tf.config.run_functions_eagerly(_inlining.pop() or bool(_inlining))
+        _inlining.reset(token)
+
+
+def _runs_as_code(function: Any) -> bool:
+    is_inlined = _inlining.get() and not str(getattr(function.python_function, "__module__", "")).startswith(
+        _KEPT_GRAPHS
+    )
+    return is_inlined or tf.config.functions_run_eagerly()
+
+
+if ON_TENSORFLOW:  # The public switch is for all functions and threads at once.
+    type(tf.function(_runs_as_code))._run_functions_eagerly = property(_runs_as_code)
 
 
 @contextlib.contextmanager

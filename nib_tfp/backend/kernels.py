@@ -82,7 +82,7 @@ def _kernels(function: Callable[..., Any], settings: tuple[tuple[str, Any], ...]
         gradients = iter(tape.gradient(outputs, floats, upstream))
         return [next(gradients) if tensor.dtype.is_floating else None for tensor in flat]
 
-    return [_as_graph(tf.function(each, jit_compile=True, autograph=False)) for each in (forward, backward)]
+    return [tf.function(each, jit_compile=True, autograph=False) for each in (forward, backward)]
 
 
 def traced_once(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
@@ -95,15 +95,4 @@ def traced_once(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
 @functools.cache
 def _shared_graph(function: Callable[..., Tensor], kinds: tuple[tuple[int, Any], ...]) -> Callable[..., Tensor]:
     signature = [tf.TensorSpec([None] * rank, dtype) for rank, dtype in kinds]
-    return _as_graph(tf.function(function, signature, autograph=False))
-
-
-def _as_graph(function: Any) -> Callable[..., Any]:
-    """Returns a `tf.function` that stays a graph inside `backend.inlining`."""
-
-    def call(*arguments: Any) -> Any:
-        return (function.get_concrete_function(*arguments) if tf.config.functions_run_eagerly() else function)(
-            *arguments
-        )
-
-    return call
+    return tf.function(function, signature, autograph=False)
