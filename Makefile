@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+JAX_TESTS ?= tests/layers
 BIN = $(VENV)/bin
 
 .PHONY: train test test-all test-jax lint
@@ -14,7 +15,7 @@ test-all: test
 	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m slow
 
 test-jax: $(VENV)/installed
-	KERAS_BACKEND=jax $(BIN)/python -m pytest -q -n 2 --dist worksteal tests/layers
+	KERAS_BACKEND=jax $(BIN)/python -m pytest -q -n 2 --dist worksteal $(JAX_TESTS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -23,5 +24,5 @@ lint: $(VENV)/installed
 
 $(VENV)/installed: requirements.txt setup.py
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -r requirements.txt -e .
+	$(BIN)/pip install -q --no-compile -r requirements.txt -e .
 	touch $@
