@@ -86,7 +86,7 @@ def _target_units(model: keras.Model, head: OutputScale, sample: Batch) -> tuple
     for layer, kind, (y, weights) in zip(edges.output_layers(model), likelihoods.of(model), targets, strict=False):
         is_own = len(targets) == 1 or (isinstance(layer, Noisy) and head in output_scales(layer))
         is_squashed = structure.activation_name(layer) in ("sigmoid", "softmax", "tanh")
-        if not is_own or is_squashed or not kind.has_noise or y is None or not batches.is_dense(y):
+        if not is_own or is_squashed or not kind.in_target_units or y is None or not batches.is_dense(y):
             continue
         fits = y.ndim > 1 and y.shape[-1] == units
         # A loss that we cannot read may still be a classifier's, with labels for targets.

@@ -4,19 +4,3 @@ from nib_tfp.likelihoods.base import Head, Likelihood, named
 from nib_tfp.likelihoods.classes import Bernoulli, Categorical, Classifier, class_indices
 from nib_tfp.likelihoods.gaussian import UNKNOWN, Gaussian
 from nib_tfp.likelihoods.reading import by_output, for_each, of, only
-
-__all__ = [
-    "UNKNOWN",
-    "Bernoulli",
-    "Categorical",
-    "Classifier",
-    "Gaussian",
-    "Head",
-    "Likelihood",
-    "by_output",
-    "class_indices",
-    "for_each",
-    "named",
-    "of",
-    "only",
-]

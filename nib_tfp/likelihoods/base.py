@@ -33,6 +33,8 @@ class Likelihood:
     names: ClassVar[tuple[str, ...]] = ()
     #: Whether observations have a noise of unknown size, which `calibrate` and the free energy measure.
     has_noise: ClassVar[bool] = False
+    #: Whether the outputs are in the targets' units, so that `adapt` starts them at the targets' mean and spread.
+    in_target_units: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         TYPES.update(dict.fromkeys(vars(cls).get("names", ()), cls))
@@ -82,8 +84,10 @@ class Likelihood:
         return prediction.mean - reach, prediction.mean + reach
 
 
-def named(name: str) -> Likelihood:
-    """Returns the likelihood that a value of `outputs=` stands for."""
+def named(name: str, given: Any = None) -> Likelihood:
+    """Returns the likelihood that a value of `outputs=` stands for. `given` is all that the user passed."""
     if not isinstance(name, str) or name not in TYPES:
-        raise ValueError(f"`outputs` must be one of {tuple(TYPES)}, or one for each output. Received: {name!r}")
+        raise ValueError(
+            f"`outputs` must be one of {tuple(TYPES)}, or one for each output. Received: {given or name!r}"
+        )
     return TYPES[name](name)

@@ -14,6 +14,8 @@ from nib_tfp.likelihoods.base import Head, Likelihood
 class Classifier(Likelihood):
     """`names` has that of probabilities first, and then that of logits."""
 
+    in_target_units = False
+
     @property
     def from_logits(self) -> bool:
         return self.name == self.names[1]

@@ -19,7 +19,11 @@ def of(model: keras.Model, stated: Any = None) -> list[Likelihood]:
     """Returns the likelihood of each output: as `stated`, by name, or else as the model shows it."""
     layers = edges.output_layers(model)
     if stated is not None:
-        found = [named(name) for name in keras.tree.flatten(stated)]
+        if isinstance(stated, dict):
+            outputs = getattr(model, "output", stated)
+            if set(stated) != set(known := outputs if isinstance(outputs, dict) else model.output_names):
+                raise ValueError(f"`outputs` must name each of {list(known)}. Received: outputs={stated!r}")
+        found = [named(name, stated) for name in _in_order(model, stated)]
         return found * len(layers) if len(found) == 1 else found
     losses = _in_order(model, getattr(model, "loss", None))
     count = max(len(layers), len(losses))

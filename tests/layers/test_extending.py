@@ -48,6 +48,20 @@ def test_a_likelihood_for_counts():
     assert energy.nats - energy.kl_nats == pytest.approx(np.sum(prediction.mean - y * np.log(prediction.mean)), rel=0.1)
 
 
+def test_a_new_likelihood_keeps_the_output_scale():
+    class Poisson(likelihoods.Likelihood):
+        names = ("counts",)
+
+        @classmethod
+        def recognize(cls, head):
+            return "counts" if head.loss == "poisson" else None
+
+    model = nib_tfp.bottleneck(chain(keras.layers.Dense(1, "softplus")))
+    model.compile("adam", "poisson")
+    nib_tfp.adapt(model, normal(200, 4), np.random.default_rng(0).poisson(150, (200, 1)).astype("float32"))
+    assert as_numpy(model(normal(200, 4))).mean() == pytest.approx(150, rel=0.05)
+
+
 def test_a_prior_with_heavy_tails(tmp_path):
     class Laplace(priors.Prior):
         name, is_penalized = "laplace", True

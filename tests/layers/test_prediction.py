@@ -109,3 +109,25 @@ def test_the_default_batch_size_does_not_change_what_a_seed_gives(first):
     model, x = keras.Sequential([keras.Input((4,)), first(), nib_tfp.layers.NoisyDense(3)]), normal(600, 4)
     by_default, in_parts = (nib_tfp.predict(model, x, 2, seed=0, batch_size=size).mean for size in (None, 512))
     np.testing.assert_allclose(by_default, in_parts, atol=1e-5)
+
+
+@pytest.mark.parametrize("nest", [list, lambda outputs: dict(zip("za", outputs, strict=True))])
+def test_stated_outputs_go_by_name(nest):
+    inputs = keras.Input((4,))
+    outputs = nest([keras.layers.Dense(3, name="z")(inputs), keras.layers.Dense(1, name="a")(inputs)])
+    model = nib_tfp.bottleneck(keras.Model(inputs, outputs))
+    found = nib_tfp.predict(model, normal(2, 4), 2, outputs={"z": "logits", "a": "values"})
+    z, a = found if nest is list else (found["z"], found["a"])
+    assert (z.kind, a.kind) == ("logits", "values")
+    with pytest.raises(ValueError, match="must name each"):
+        nib_tfp.predict(model, normal(2, 4), 2, outputs={"z": "logits"})
+
+
+@pytest.mark.parametrize("settings", [{"groups": 2}, {"data_format": "channels_first"}])
+def test_convolutions_that_keras_runs_in_xla(settings):
+    layers = [keras.Input((4, 4, 4)), keras.layers.Conv2D(2, 2, **settings), keras.layers.Flatten()]
+    model, x = nib_tfp.bottleneck(keras.Sequential([*layers, keras.layers.Dense(1)]), bits=12), normal(8, 4, 4, 4)
+    model.compile("sgd", "mse")
+    model.fit(x, normal(8, 1), verbose=0)
+    np.testing.assert_allclose(nib_tfp.predict(model, x, 2).mean, as_numpy(nib_tfp.strip(model)(x)), atol=0.01)
+    assert nib_tfp.report(model).guaranteed

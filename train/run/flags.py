@@ -110,4 +110,6 @@ def recorded(values: Any) -> dict[str, Any]:
 
 def _about(kind: type, name: str) -> Any:
     fields = (vars(base).get("__dataclass_fields__", {}).get(name) for base in kind.__mro__)
-    return next(field.metadata for field in fields if field and field.metadata)
+    if (about := next((field.metadata for field in fields if field and field.metadata), None)) is None:
+        raise TypeError(f"{kind.__name__}.{name} is no flag. Write it as `{name}: ... = flags.flag(default, help)`.")
+    return about

@@ -2,5 +2,3 @@
 
 from nib_tfp.layers.noise.priors import standard
 from nib_tfp.layers.noise.priors.base import PRIORS, Prior
-
-__all__ = ["PRIORS", "Prior", "standard"]
