@@ -97,6 +97,16 @@ class Examples:
             self.source = (batch for batch in itertools.chain(seen, stream))
         return taken
 
+    def count(self, start: list[Batch]) -> int | None:
+        """Returns the number of rows, given `start`'s batches, if the data tells it without being read."""
+        if not self.is_stream:
+            return size(start[0])
+        try:
+            length = None if datasets.is_repeated(self.source) else len(self.source)
+        except TypeError:
+            return None
+        return round(length * np.mean([size(part) for part in start])) if length and start else None
+
     def sample(self, examples: int) -> Batch | None:
         """Returns about `examples` rows with weight, if there are any: spread over arrays, or a stream's first."""
         return sample(self.start(examples), examples)

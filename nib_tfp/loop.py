@@ -15,6 +15,7 @@ import tqdm
 from nib_tfp import backend, batches
 from nib_tfp.accounting import reports
 from nib_tfp.backend import datasets
+from nib_tfp.fitting.rounds import Rounds, Run, Verdict
 from nib_tfp.fitting.xla import suits_xla
 from nib_tfp.storage import checkpoints
 
@@ -58,13 +59,15 @@ def fit(
     y: np.ndarray | None,
     schedule: Schedule,
     checkpoint: Path | None = None,
-    validate: Callable[[], float] | None = None,
+    validate: Callable[[], Verdict] | None = None,
     tensorboard: str | None = None,
     progress: bool = False,
 ) -> None:
     """Trains a model from `compile_for`. With `validate`, it ends on the weights of the round that scored lowest."""
-    supervisor = _Supervisor(schedule, checkpoint, validate, tensorboard)
-    supervisor.best = checkpoints.read(checkpoint, checkpoints.state(model)) if checkpoint else {}
+    rows, epochs = batches.size(x), math.ceil(schedule.steps / schedule.round_steps)
+    run = Run(rows, min(schedule.batch_size, rows), schedule.round_steps, epochs, learning_rate=schedule.learning_rate)
+    supervisor = _Supervisor(run, schedule, checkpoint, validate, tensorboard)
+    supervisor.state = checkpoints.read(checkpoint, checkpoints.state(model)) if checkpoint else {}
     done = int(model.optimizer.iterations.numpy())
     with tqdm.tqdm(total=schedule.steps, initial=done, unit="step", mininterval=1, disable=not progress) as bar:
         supervisor.bar = bar
@@ -74,14 +77,14 @@ def fit(
                 model.fit(
                     _batches(x, y, schedule, done),
                     steps_per_epoch=schedule.round_steps,
-                    epochs=math.ceil(schedule.steps / schedule.round_steps),
+                    epochs=epochs,
                     initial_epoch=done // schedule.round_steps,
                     callbacks=[supervisor],
                     shuffle=False,
                     verbose=0,
                 )
-    if supervisor.best:
-        model.set_weights([supervisor.best[f"best_{i}"] for i in range(len(model.weights))])
+        else:
+            supervisor.restore(model)
 
 
 def _batches(x: Any, y: np.ndarray | None, schedule: Schedule, start: int) -> Any:
@@ -94,28 +97,31 @@ def _batches(x: Any, y: np.ndarray | None, schedule: Schedule, start: int) -> An
     return datasets.in_order((x,) if y is None else (x, y), order[start:])
 
 
-class _Supervisor(keras.callbacks.Callback):
+class _Supervisor(Rounds):
     bar: tqdm.tqdm
 
     def __init__(
-        self, schedule: Schedule, checkpoint: Path | None, validate: Callable[[], float] | None, tensorboard: str | None
+        self,
+        run: Run,
+        schedule: Schedule,
+        checkpoint: Path | None,
+        validate: Callable[[], Verdict] | None,
+        tensorboard: str | None,
     ) -> None:
-        super().__init__()
-        self.schedule, self.checkpoint, self.validate = schedule, checkpoint, validate
+        super().__init__(run, (lambda _: validate()) if validate else None, length=1)
+        self.schedule, self.checkpoint = schedule, checkpoint
         self.writer = backend.tf.summary.create_file_writer(tensorboard) if tensorboard else None
-        self.best: dict[str, np.ndarray] = {}
         self.saved_at = -math.inf
 
     def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         step = min((epoch + 1) * self.schedule.round_steps, self.schedule.steps)
         if not math.isfinite(logs["loss"]):
             raise FloatingPointError(f"The loss became {logs['loss']} by step {step}. Try a lower learning rate.")
-        if self.validate and (score := self.validate()) < self.best.get("score", math.inf):
-            self.best = {"score": np.array(score), **{f"best_{i}": w for i, w in enumerate(self.model.get_weights())}}
+        super().on_epoch_end(epoch, logs)
         if self.writer:
             self._log(step, logs["loss"])
         if self.checkpoint and (step == self.schedule.steps or time.monotonic() > self.saved_at + CHECKPOINT_SECONDS):
-            checkpoints.write(self.checkpoint, checkpoints.of(checkpoints.state(self.model)) | self.best)
+            checkpoints.write(self.checkpoint, checkpoints.of(checkpoints.state(self.model)) | self.state)
             self.saved_at = time.monotonic()
         self.bar.set_postfix(loss=f"{logs['loss']:.4g}", refresh=False)
         self.bar.update(step - self.bar.n)

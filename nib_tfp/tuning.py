@@ -25,8 +25,9 @@ class CapacityHyperModel(keras_tuner.HyperModel):
         build: Returns a new, compiled, plain model at each call.
         min_bits, max_bits: The range to search.
         prior_scales: A range `(low, high)` in which to search "prior_scale" as well.
-        share_bits: Whether "bits" is an average that the tensors share as `total_bits` does, or the same for each.
+        share_bits: Whether "bits" is an average that the tensors share as in `set_capacity`, or the same for each.
             By default they share it, unless the prior or its scale is your own choice.
+        prices: A range `(low, high)` in which to search "price" in place of "bits". Each trial then learns its bits.
         **options: For `bottleneck`.
 
     >>> def build():
@@ -46,15 +47,18 @@ class CapacityHyperModel(keras_tuner.HyperModel):
         max_bits: float = 4.0,
         prior_scales: tuple[float, float] | None = None,
         share_bits: bool | None = None,
+        prices: tuple[float, float] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(name="capacity")
         if isinstance(build, keras.Model) or not callable(build):
             raise ValueError("`build` must be a function that returns a new compiled model: each trial needs its own.")
-        self.ranges = {"bits": _range("bits", min_bits, max_bits)}
+        self.ranges = (
+            {"bits": _range("bits", min_bits, max_bits)} if prices is None else {"price": _range("price", *prices)}
+        )
         if prior_scales is not None:
             self.ranges["prior_scale"] = _range("prior_scale", *prior_scales)
-        if fixed := sorted({*self.ranges, "noise_scale", "total_bits"} & set(options)):
+        if fixed := sorted({*self.ranges, "bits", "price", "noise_scale", "total_bits"} & set(options)):
             raise ValueError(f"The search sets {fixed}. Leave that out, and give a range instead.")
         checked = Options(**{n: value for n, value in options.items() if hasattr(Options, n) and n != "pretrained"})
         if checked.learned:
@@ -62,11 +66,13 @@ class CapacityHyperModel(keras_tuner.HyperModel):
                 'A learned scale sets its own capacity, so there are no bits to search. Use scale="fixed".'
             )
         is_default_prior = checked.prior_type.caps and checked.prior_scale is None and prior_scales is None
-        self.share_bits = is_default_prior if share_bits is None else share_bits
+        if prices is not None and (share_bits or not is_default_prior):
+            raise ValueError("A search of `prices` goes with neither `share_bits`, another prior nor a prior's scale.")
+        self.share_bits = is_default_prior and prices is None if share_bits is None else share_bits
         self.build_plain, self.options = build, options
 
     def sample(self, hp: keras_tuner.HyperParameters) -> dict[str, Any]:
-        """Returns this trial's "bits", and its "prior_scale" if that is searched."""
+        """Returns this trial's "bits" or "price", and its "prior_scale" if that is searched."""
         return {name: hp.Float(name, *ends, sampling="log") for name, ends in self.ranges.items()}
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:

@@ -59,14 +59,14 @@ def test_the_vae_repeats_guards_its_export_and_scores_files(digits, capsys, tmp_
     cards = []
     for extra in ([], ["--tensorboard", "logs"]):
         mnist_vae.main([*VAE, *digits, *extra])
-        cards.append(nib_tfp.read_card("saved_models/vae_2bit"))
+        cards.append(nib_tfp.read_card("saved_models/vae"))
     assert cards[0]["test_elbo"] == cards[1]["test_elbo"]
     assert b"realized_bits/encoder_1" in next((tmp_path / "logs").iterdir()).read_bytes()
     assert "not a bound" in capsys.readouterr().out
     assert "--overwrite" in refusal(mnist_vae.main, [*VAE, *digits, "--seed", "1"], capsys)
     assert "loss became" in refusal(mnist_vae.main, [*VAE, *digits, "--overwrite", "--learning-rate", "1e30"], capsys)
-    assert nib_tfp.read_card("saved_models/vae_2bit") == cards[1]
-    predict.main(["saved_models/vae_2bit", "digits"])
+    assert nib_tfp.read_card("saved_models/vae") == cards[1]
+    predict.main(["saved_models/vae", "digits"])
     assert pd.read_csv("predictions.csv")["elbo"].mean() == pytest.approx(cards[1]["exported_test_elbo"], rel=0.2)
 
 

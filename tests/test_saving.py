@@ -36,6 +36,7 @@ def test_files_of_format_1_give_their_stored_outputs():
         np.testing.assert_allclose(stock(x), stored["mean_weights"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_average_of_draws_exports_and_the_noisy_model_trains_on(tmp_path):
     model, (x, y) = nib_tfp.bottleneck(dense_net()), blobs()
     model.compile("adam", "sparse_categorical_crossentropy")

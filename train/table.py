@@ -1,6 +1,6 @@
 """Trains an MLP to classify or regress on a column of a CSV file, and exports it with its preprocessing.
 
-By default the prior is capped, and the capacity follows the fan-in.
+By default the prior is capped, and each tensor learns its bits.
 """
 
 from train.jobs.settings import TableSettings

@@ -17,6 +17,7 @@ from nib_tfp.backend import tracing
 from nib_tfp.graph import structure
 from nib_tfp.graph.fingerprints import ADAPTED, digest, vocabularies
 from nib_tfp.layers.noise import stochastic
+from nib_tfp.layers.noise.rates import Rates
 from nib_tfp.layers.noise.weight import TRAINED
 from nib_tfp.layers.noisy import Noisy, noisy_weights
 from nib_tfp.messages import cause, some
@@ -139,7 +140,7 @@ def _listed(model: keras.Layer) -> Iterator[Item]:
     for owner, weights in structure.owners(model):
         if isinstance(owner, keras.layers.Normalization):
             yield Item(owner.name, PREPROCESSING, digest([owner.mean, owner.variance]))
-        elif not isinstance(owner, Noisy):
+        elif not isinstance(owner, Noisy | Rates):
             for weight in (weight for weight in weights if id(weight) not in covered):
                 kind = MOVING if weight.name.startswith("moving_") else TRAINABLE if weight.trainable else FROZEN
                 yield Item(f"{owner.name}/{weight.name}", kind, digest(weight))

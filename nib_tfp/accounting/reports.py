@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import keras
 
@@ -10,7 +11,7 @@ from nib_tfp.arguments import count
 from nib_tfp.graph import structure
 from nib_tfp.layers import ActivationBottleneck, Noisy
 from nib_tfp.layers.noise.priors.base import PRIORS
-from nib_tfp.layers.noise.weight import FRESH, ORIGINS, NoisyWeight
+from nib_tfp.layers.noise.weight import FRESH, ORIGINS, Learning, NoisyWeight
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.messages import some
 
@@ -49,6 +50,8 @@ class Report:
     train_size: int | None
     #: The same for what was declared, with `pretrained`, to come from other data.
     declared: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: Whether the total was learned from the data. It is then this run's description length, and no cap.
+    learned: bool = False
 
     @property
     def parameters(self) -> int:
@@ -76,6 +79,7 @@ class Report:
                 row.origin == "trained" for row in self.layers
             ),
             **{doubt: True for row in self.layers if (doubt := PRIORS[row.prior].doubt)},
+            "it was learned from the data": self.learned,
             "the capacity is infinite": math.isinf(self.nominal_bits),
         }
         return [reason for reason, holds in reasons.items() if holds]
@@ -83,6 +87,25 @@ class Report:
     @property
     def guaranteed(self) -> bool:
         return not self.doubts
+
+    def plot(self) -> Any:
+        """Returns a Matplotlib figure of where the bits went, layer by layer: in all, and for each parameter."""
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(8, 1.6 + 0.28 * len(self.layers)), layout="constrained")
+        panels, places = figure.subplots(1, 2, sharey=True), range(len(self.layers))
+        for axes, label in zip(panels, ("bits", "bits per parameter"), strict=True):
+            each = [row.parameters if axes is panels[1] else 1 for row in self.layers]
+            for kind, height in (("nominal", 0.8), ("realized", 0.35)):
+                bits = [getattr(row, f"{kind}_bits") / size for row, size in zip(self.layers, each, strict=True)]
+                axes.barh(places, [b if math.isfinite(b) else math.nan for b in bits], height, label=kind)
+            axes.set_xlabel(label)
+        panels[0].set_yticks(places, [row.name for row in self.layers], parse_math=False)
+        panels[0].invert_yaxis()
+        meaning = "a cap" if self.guaranteed else "a description length" if self.learned else "not a bound"
+        figure.suptitle(f"{self.nominal_bits:,.0f} bits in all: {meaning}")
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+        return figure
 
     def __str__(self) -> str:
         rows = [dataclasses.astuple(row) for row in self.layers]
@@ -110,6 +133,8 @@ class Report:
         lines += [f"Unprotected ({kind}): {name}" for name, kind in self.unprotected.items()]
         if self.declared:
             lines.append(f"Declared to come from other data: {some(list(self.declared))}")
+        if self.learned:
+            lines.append(f"Description length: {math.ceil(self.nominal_bits):,} bits, as learned in this run.")
         if self.guaranteed:
             beyond = ", beyond what the declared values knew" * self.pretrained
             lines.append(
@@ -132,6 +157,7 @@ def report(model: keras.Layer, train_size: int | None = None) -> Report:
     if not model.weights:
         raise ValueError(f"Model '{model.name}' has no weights yet. Build it, or call it on a batch.")
     weights, found = noisy_weights(model), exposure.check(model)
+    sources = {weight.learning for weight in weights}
     return Report(
         layer_bits(model),
         shares.stored_bits(model),
@@ -140,6 +166,7 @@ def report(model: keras.Layer, train_size: int | None = None) -> Report:
         any(weight.origin != FRESH for weight in weights) or bool(found.declared),
         next((w.options.train_size for w in weights), None) if train_size is None else count("train_size", train_size),
         {item.name: item.kind for item in found.declared},
+        Learning.PRICED in sources or (Learning.SHARED in sources and not shares.fills_total(model)),
     )
 
 

@@ -120,6 +120,11 @@ def replica_id() -> Tensor:
     return 0 if context is None else context.replica_id_in_sync_group
 
 
+def replicas() -> int:
+    """Returns the number of replicas whose gradients are added up."""
+    return tf.distribute.get_strategy().num_replicas_in_sync if ON_TENSORFLOW else 1
+
+
 def as_loss(nats: Tensor) -> Tensor:
     """Returns a term in the precision in which Keras adds up losses, which is not the layers' own."""
     return keras.ops.cast(nats, keras.config.floatx())

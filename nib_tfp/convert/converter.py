@@ -10,13 +10,14 @@ from typing import Any
 import keras
 
 from nib_tfp.accounting import exposure, shares
+from nib_tfp.arguments import positive
 from nib_tfp.backend import tracing
 from nib_tfp.convert.noisy_models import NoisyFunctional, NoisySequential, NoisyWhole
 from nib_tfp.convert.stripping import strip_weights
 from nib_tfp.graph import copying, edges, fingerprints, structure
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.noise.options import OPTION_NAMES, Options
-from nib_tfp.layers.noise.weight import DECLARED, FRESH, TRAINED
+from nib_tfp.layers.noise.weight import DECLARED, FRESH, TRAINED, Learning
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.layers.planning import defaults, plan
 from nib_tfp.vae.model import VAE
@@ -28,6 +29,7 @@ def bottleneck(
     model: keras.Model,
     bits: shares.Bits | None = None,
     *,
+    price: float | None = None,
     total_bits: float | None = None,
     layers: Collection[str] | None = None,
     output_scale: bool | None = None,
@@ -36,10 +38,16 @@ def bottleneck(
 ) -> keras.Model:
     """Returns a copy of a built `model` whose trainable weights pass through noise. The original is untouched.
 
+    `fit` learns each tensor's bits, unless you set them, the noise, the prior or its scale.
+
     Args:
-        bits: The capacity per parameter: one number, or numbers by layer name. By default each tensor gets its own,
-            from its fan-in and the network's depth.
-        total_bits: The capacity of the whole model, in place of `bits`.
+        bits: Fixes the capacity per parameter: one number, or numbers by layer name. Layers that are not named get
+            fixed bits from their fan-in and the network's depth, so `bits={}` gives those to all.
+        price: The nats of training loss, over all examples, that a nat of capacity must save. By default `fit` finds
+            it on validation data, and ends on the best round. Without any, it is 0.05, or less in a short run. With a
+            price, the layers that `bits` does not name learn theirs.
+        total_bits: The capacity of the whole model, in place of `bits`. `fit` learns each tensor's share of it, unless
+            the prior or its scale is your own choice.
         layers: The names of the layers to make noisy. By default, all.
         output_scale: Whether a fresh last layer gets a stored gain and offset (see `adapt`). By default it does,
             unless the prior or its scale is your own choice.
@@ -66,33 +74,63 @@ def bottleneck(
         )
     if isinstance(bits, Mapping) and settings.noise_scale:
         raise ValueError("`bits` and `noise_scale` both set the noise. Pass only one of them.")
+    terms = _terms(settings, bits, price, total_bits)
     _check(model)
     # Converting again starts from the mean weights, so that noise never stacks.
     source = strip_weights(model) if structure.find(model, Noisy) else model
     if source is not model and structure.find(source, Noisy):
         raise ValueError(f"Model '{model.name}' creates noisy layers itself. Use nib_tfp.set_capacity to change them.")
+    if hook := _own_hook(source):
+        if price is not None:
+            raise ValueError(f"{type(model).__name__} has its own `{hook}`, so it cannot learn its bits. Pass `bits`.")
+        terms = {}
     if output_scale is None:
         output_scale = settings.prior_type.caps and settings.prior_scale is None
-    may_warm_up = bits is None and settings.prior_type.caps and not {"noise_scale", "warmup_steps"} & set(options)
+    may_warm_up = not bits and settings.prior_type.caps and not {"noise_scale", "warmup_steps"} & set(options)
     converter = _Converter(source, settings, [layers] if isinstance(layers, str) else layers, seed, may_warm_up)
     # A noisy model may have trained on the very data that comes next, so only its earlier declarations stand.
     vouched = None if source is model else _declarations(model)
     if named is not None or settings.pretrained:
         converter.declare(source, named, vouched)
     if isinstance(source, VAE):
-        noisy = source.with_halves(converter.convert(source.encoder, False), converter.convert(source.decoder, False))
+        # An encoder's bits are no part of the model of the data, and a price would silence it before it has learned.
+        encoder = converter.convert(source.encoder, False, {} if "price" in terms else terms)
+        noisy = source.with_halves(encoder, converter.convert(source.decoder, False, terms))
     else:
-        noisy = converter.convert(source, output_scale)
+        noisy = converter.convert(source, output_scale, terms)
     wrappers = structure.find(noisy, Noisy)
     if not wrappers:
         raise ValueError(f"Model '{model.name}' has no trainable weights in the chosen layers. Unfreeze some.")
-    if total_bits is not None or isinstance(bits, Mapping):
+    if "total" in terms:
+        shares.start_sharing(noisy, terms["total"])
+    elif total_bits is not None or isinstance(bits, Mapping):
         shares.set_capacity(noisy, bits, total_bits)
     _refuse_broken_ties(model, noisy)
     if named is not None or settings.pretrained:
         wrappers[0].declared = _declarable(noisy, named, vouched)
     copying.copy_compilation(model, noisy)
     return noisy
+
+
+def _terms(options: Options, bits: Any, price: float | None, total_bits: float | None) -> dict[str, Any]:
+    """Returns what the bits are learned under, if they are."""
+    can_learn = options.prior_type.caps and not (options.bits or options.noise_scale or options.prior_scale)
+    if price is None and (not can_learn or bits is not None):
+        return {}
+    if price is None:
+        return {"price": None} if total_bits is None else {"total": positive("total_bits", total_bits)}
+    if total_bits is not None or not can_learn:
+        raise ValueError(
+            "`price` sets the noise, under the capped prior. Leave out `total_bits`, `noise_scale`, `prior`, "
+            "`prior_scale`, `scale`, and `bits` unless it names layers."
+        )
+    return {"price": positive("price", price)}
+
+
+def _own_hook(model: keras.Model) -> str | None:
+    """Returns the name of a part of training that the model's class has rewritten."""
+    owners = {name: getattr(type(model), name).__module__ for name in _TRAINING_HOOKS}
+    return next((name for name, owner in owners.items() if not owner.startswith(("keras.", "nib_tfp."))), None)
 
 
 def _check(model: keras.Model) -> None:
@@ -153,9 +191,9 @@ class _Converter:
             self.past.origins[id(weight)] = source if named is None or id(weight) in named else FRESH
         self.past.trained -= {key for key, source in self.past.origins.items() if source == FRESH}
 
-    def convert(self, model: keras.Model, output_scale: bool) -> keras.Model:
-        hooks = [name for name in _TRAINING_HOOKS if not getattr(type(model), name).__module__.startswith("keras.")]
-        layers = structure.leaves(model)
+    def convert(self, model: keras.Model, output_scale: bool, terms: dict[str, Any]) -> keras.Model:
+        self.terms = terms
+        hook, layers = _own_hook(model), structure.leaves(model)
         parts = layers if structure.is_graph(model) else [owner for owner, _ in structure.owners(model)]
         depth = sum(any(map(defaults.is_kernel, part.trainable_weights)) for part in parts)
         self.network = defaults.Network(depth, self.generative)
@@ -163,16 +201,16 @@ class _Converter:
         uses = collections.Counter(id(weight) for layer in layers for weight in layer.weights)
         is_separable = structure.is_graph(model) and set(uses.values()) <= {1} and len(uses) == len(model.weights)
         if is_separable:
-            heads = edges.heads(model) if output_scale and not hooks else []
-            kinds = (type(model), type(model)) if hooks else (NoisySequential, NoisyFunctional)
+            heads = edges.heads(model) if output_scale and not hook else []
+            kinds = (type(model), type(model)) if hook else (NoisySequential, NoisyFunctional)
             try:
                 return copying.rebuild(model, lambda layer: self._wrap(layer, any(layer is h for h in heads)), kinds)
             except TypeError:
-                if not hooks:
+                if not hook:
                     raise
-        if hooks:
+        if hook:
             raise ValueError(
-                f"{type(model).__name__} has its own `{hooks[0]}`, which a converted copy could not run. Convert the "
+                f"{type(model).__name__} has its own `{hook}`, which a converted copy could not run. Convert the "
                 "networks inside it and construct it around those, or wrap its layers in nib_tfp.layers.Noisy."
             )
         whole = self._wrap(model, output_scale)
@@ -188,8 +226,10 @@ class _Converter:
             return copy
         if is_head:
             plan.plan_output_scale(copy, self.options, plans, past, self.gain_ceiling)
+        for tensor in plans if "price" in self.terms else ():
+            tensor.learning = int(Learning.TO_PRICE)
         tensors, seed = [dataclasses.asdict(tensor) for tensor in plans], self.seeds.getrandbits(31)
         options = dataclasses.asdict(self.options)
         if self.may_warm_up and self.network.is_deep:
             options["warmup_steps"] = defaults.WARMUP_STEPS
-        return Noisy(copy, **options, tensors=tensors, past=past, seed=seed, name=layer.name)
+        return Noisy(copy, **options, tensors=tensors, past=past, terms=self.terms, seed=seed, name=layer.name)

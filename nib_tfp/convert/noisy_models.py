@@ -8,12 +8,17 @@ import keras
 from nib_tfp import batches, likelihoods
 from nib_tfp.convert import output_scale
 from nib_tfp.fitting.checks import ChecksData, FitData
+from nib_tfp.fitting.rounds import Verdict
 from nib_tfp.graph import structure
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.noise import stochastic
 from nib_tfp.messages import cause
 from nib_tfp.tables import columns
-from nib_tfp.uncertainty import calibration, observations
+from nib_tfp.uncertainty import calibration, observations, verdicts
+
+
+def _is_stateful(model: keras.Model) -> bool:
+    return any(getattr(layer, "stateful", False) for layer in structure.walk(model))
 
 
 class _Converted(ChecksData):
@@ -29,10 +34,13 @@ class _Converted(ChecksData):
         if output_scale.is_untrained(self):
             output_scale.set_scales(self, data.training)
 
+    def judge(self: Any, data: FitData, logs: dict[str, float]) -> Verdict | None:
+        rows = None if _is_stateful(self) else batches.sample(data.validation, verdicts.ROWS)
+        return (rows and verdicts.of_draws(self, rows)) or super().judge(data, logs)
+
     def after_training(self: Any, data: FitData) -> None:
-        is_stateful = any(getattr(layer, "stateful", False) for layer in structure.walk(self))
         try:
-            if not is_stateful and any(kind.name and kind.has_noise for kind in likelihoods.of(self)):
+            if not _is_stateful(self) and any(kind.name and kind.has_noise for kind in likelihoods.of(self)):
                 calibration.measure(self, data.validation or data.training, held_out=bool(data.validation))
         except Exception as error:
             warnings.warn(f"The model is trained, but has no intervals: {cause(error)}", stacklevel=4)

@@ -1,6 +1,8 @@
 """What our models do around Keras' `fit`: reading its data, and failing before the first step if they would later."""
 
+import copy
 import dataclasses
+import functools
 import inspect
 import itertools
 import math
@@ -12,8 +14,11 @@ from keras import ops
 
 from nib_tfp import backend, batches
 from nib_tfp.batches import Batch, Examples
+from nib_tfp.fitting.learning import Learner, LearnsBits, priced
+from nib_tfp.fitting.rounds import Rounds, Run, Verdict
 from nib_tfp.fitting.xla import ChoosesXLA
 from nib_tfp.graph import structure
+from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.tables import columns
 
 _PROBE_EXAMPLES = 16
@@ -29,11 +34,15 @@ class FitData:
     validation: list[Batch]
 
 
-class ChecksData(ChoosesXLA):
+class ChecksData(LearnsBits, ChoosesXLA):
     """For a model that looks at the data of `fit` before it trains, and perhaps after."""
 
     def before_training(self, data: FitData) -> None:
         """Prepares the model, or refuses the data."""
+
+    def judge(self, data: FitData, logs: dict[str, float]) -> Verdict | None:
+        """Returns what the validation data says of the round that ended with these logs."""
+        return Verdict(logs["val_loss"]) if "val_loss" in logs else None
 
     def after_training(self, data: FitData) -> None:
         """Must not raise, or the user would lose the history, and in a script the whole run."""
@@ -48,15 +57,48 @@ class ChecksData(ChoosesXLA):
             require_finite(self, parts, name)
         if data.validation:
             _try_validation(self, data.validation)
+        given = [each for each in keras.tree.flatten(call.get("callbacks")) if isinstance(each, Rounds)]
+        learner = Learner(self, given[0] if given else _rounds(self, call, examples, data))
+        learner.prepare(self)
         self.before_training(data)
-        if examples.is_stream and not isinstance(call.get("callbacks"), keras.callbacks.CallbackList):
-            call["callbacks"] = [_NamesLaterNaN(examples), *keras.tree.flatten(call.get("callbacks") or [])]
-        history = super().fit(**call)
+        if learner.layers and (sample := batches.sample(data.training, batches.SAMPLE_SIZE)):
+            learner.measure_units(self, probe(self, sample), sample)
+        ours = [learner, *[learner.rounds] * (not given)] if learner.layers else []
+        ours += [_NamesLaterNaN(examples)] if examples.is_stream else []
+        call["callbacks"] = _in_front(self, ours, call.get("callbacks"))
+        try:
+            history = super().fit(**call)
+        finally:
+            learner.settle()
         self.after_training(data)
         return history
 
     def quantize(self: Any, *args: Any, **kwargs: Any) -> Any:
         raise ValueError(f"Noisy weights cannot be quantized. Call `quantize` on nib_tfp.strip({self.name}).")
+
+
+def _rounds(model: Any, call: dict[str, Any], examples: Examples, data: FitData) -> Rounds:
+    rows = next((weight.options.train_size for weight in noisy_weights(model)), None) or examples.count(data.training)
+    first = max(1, batches.size(data.training[:1])) if data.training else 1
+    batch_size = first if examples.is_stream else min(first, call.get("batch_size") or 32)
+    steps = call.get("steps_per_epoch") or math.ceil((rows or 1) / batch_size)
+    done, rate = (ops.convert_to_numpy(getattr(model.optimizer, name, 0)) for name in ("iterations", "learning_rate"))
+    earlier = max(0, int(done) - steps * call.get("initial_epoch", 0))
+    run = Run(rows, batch_size, steps, call.get("epochs", 1), earlier, float(rate))
+    is_searching = rows and data.validation and None in priced(model).values()
+    return Rounds(run, functools.partial(model.judge, data) if is_searching else None)
+
+
+def _in_front(model: keras.Model, ours: list[keras.callbacks.Callback], users: Any) -> Any:
+    if not isinstance(users, keras.callbacks.CallbackList):
+        return [*ours, *keras.tree.flatten(users or [])]
+    # Keras takes such a list as it is, and tells it nothing.
+    joined = copy.copy(users)
+    joined.callbacks = [*ours, *users.callbacks]
+    for callback in ours:
+        callback.set_model(model)
+        callback.set_params({"steps": None})
+    return joined
 
 
 def probe(model: keras.Model, sample: Batch) -> Batch:

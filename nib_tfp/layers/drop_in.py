@@ -7,7 +7,7 @@ import keras
 from nib_tfp.layers.noise.options import OPTION_NAMES
 from nib_tfp.layers.noisy import Noisy
 
-_OURS = (*OPTION_NAMES, "seed", "tensors", "declared", "name", "trainable", "input_shape", "input_dim")
+_OURS = (*OPTION_NAMES, "seed", "tensors", "declared", "terms", "name", "trainable", "input_shape", "input_dim")
 
 
 class _DropIn(Noisy):

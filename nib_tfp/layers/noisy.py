@@ -8,11 +8,11 @@ from typing import Any
 import keras
 
 from nib_tfp.graph import scope, structure
-from nib_tfp.layers.noise import shortcuts
+from nib_tfp.layers.noise import rates, shortcuts
 from nib_tfp.layers.noise.options import OPTION_NAMES, Options
 from nib_tfp.layers.noise.progress import Progress
-from nib_tfp.layers.noise.stochastic import Stochastic
-from nib_tfp.layers.noise.weight import NoisyWeight, OutputScale
+from nib_tfp.layers.noise.stochastic import Noise, Stochastic
+from nib_tfp.layers.noise.weight import MOVING, NoisyWeight, OutputScale
 from nib_tfp.layers.planning import defaults, plan
 
 
@@ -55,6 +55,7 @@ class Noisy(Stochastic):
             raise ValueError(f"Layer '{layer.name}' is noisy already. Use nib_tfp.set_capacity to change its bits.")
         options = Options(bits, **{name: kwargs.pop(name) for name in OPTION_NAMES if name in kwargs})
         plans, past, declared = kwargs.pop("tensors", None), kwargs.pop("past", None), kwargs.pop("declared", ())
+        terms = kwargs.pop("terms", None)
         # Keras routes masks and training flags by the signature of `call`, so ours has to be the layer's.
         self.call = _with_signature_of(layer, self._run)
         # Noise and scales stay in the variables' precision, whatever the layer computes in.
@@ -63,6 +64,9 @@ class Noisy(Stochastic):
         self.options = options
         #: Fingerprints of state outside the noise that the user declared to come from other data.
         self.declared: tuple[str, ...] = tuple(declared)
+        #: What the model's bits are learned under, if they are: a "price", None for `fit` to find, or a "total".
+        self.terms: dict[str, Any] = dict(terms or {})
+        self.rates: Any = None
         self.noisy_weights: tuple[NoisyWeight, ...] = ()
         self.supports_masking = layer.supports_masking
         self.supports_jit = layer.supports_jit
@@ -87,6 +91,8 @@ class Noisy(Stochastic):
         if not self._plans:
             raise ValueError(f"Layer '{self.layer.name}' has no trainable weights to add noise to. Use it unwrapped.")
         self.noisy_weights = plan.create_weights(self, self.layer, self.options, list(self._plans), self._past)
+        if self.terms:
+            self.rates = rates.Rates(len(self._plans), self.variable_dtype)
         self.input_spec = self.layer.input_spec
         self._past = plan.Inspection()
         self._weight_count = len(self.layer.weights)
@@ -95,6 +101,13 @@ class Noisy(Stochastic):
 
     def _run(self, *args: Any, training: bool | None = None, **kwargs: Any) -> Any:
         noise = self.next_noise(training, self.options.warmup_steps)
+        is_learning = self.rates is not None and noise is not None and not self.is_drawing
+        for weight in self.noisy_weights if is_learning and MOVING.get() else ():
+            weight.record()
+        with rates.moving([self] * is_learning):
+            return self._run_with(noise, args, {**kwargs, "training": training})
+
+    def _run_with(self, noise: Noise | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self.is_pinned and shortcuts.is_plain(self.layer, self.noisy_weights):
             outputs = shortcuts.call(self.layer, self.noisy_weights, args[0] if args else kwargs.get("inputs"), noise)
             if outputs is not None:
@@ -106,7 +119,7 @@ class Noisy(Stochastic):
             for weight in self.noisy_weights
         }
         bindings = [(v, values.get(id(v), v.value), v) for v in scope.all_state(self.layer)]
-        outputs = scope.run_on(self, bindings, lambda: self.layer(*args, training=training, **kwargs))
+        outputs = scope.run_on(self, bindings, lambda: self.layer(*args, **kwargs))
         if len(self.layer.weights) != self._weight_count:
             raise ValueError(
                 f"Layer '{self.layer.name}' created weights after it was built, so they have no noise. "
@@ -137,8 +150,10 @@ class Noisy(Stochastic):
         tensors = [dataclasses.asdict(tensor) for tensor in self._plans or ()]
         for tensor, weight in zip(tensors, self.noisy_weights, strict=False):
             scales = keras.ops.convert_to_numpy(weight.scales).tolist()
-            tensor.update(prior_scale=scales[0], noise_scale=scales[1], origin=int(scales[2]))
-        own = {"tensors": tensors or None, "declared": list(self.declared)}
+            tensor.update(
+                prior_scale=scales[0], noise_scale=scales[1], origin=weight.origin, learning=int(weight.learning)
+            )
+        own = {"tensors": tensors or None, "declared": list(self.declared), "terms": dict(self.terms)}
         return {**super().get_config(), **dataclasses.asdict(self.options), **own, **self._layer_config()}
 
     def _layer_config(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What a likelihood decides. The defaults are for outputs that are their own expected value."""
 
 import dataclasses
+import math
 import statistics
 from typing import Any, ClassVar, NamedTuple
 
@@ -47,6 +48,10 @@ class Likelihood:
     def sized(self, shape: tuple[int | None, ...]) -> "Likelihood":
         """Returns the likelihood for a batch of outputs of this shape."""
         return self
+
+    def count(self, shape: tuple[int | None, ...]) -> int:
+        """Returns how many targets an example has, in a batch of outputs of this shape."""
+        return math.prod(size or 1 for size in shape[1:])
 
     def expectation(self, outputs: Tensor) -> Tensor:
         """Returns what is averaged over draws: probabilities, or the expected value."""

@@ -51,6 +51,9 @@ class Categorical(Classifier):
     def sized(self, shape: tuple[int | None, ...]) -> Likelihood:
         return self if len(shape) > 1 and shape[-1] != 1 else self.for_one_label(1)
 
+    def count(self, shape: tuple[int | None, ...]) -> int:
+        return super().count(shape[:-1])
+
     def expectation(self, outputs: Tensor) -> Tensor:
         return ops.softmax(outputs) if self.from_logits else outputs
 

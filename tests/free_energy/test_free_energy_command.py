@@ -27,6 +27,7 @@ def test_mistakes_take_one_line(flags, message, capsys):
     assert message in line
 
 
+@pytest.mark.slow
 def test_a_pruned_table_model_predicts(tmp_path):
     random = np.random.default_rng(0)
     rows = pd.DataFrame({"size": random.normal(80, 20, 600), "luck": random.normal(size=600)})

@@ -45,6 +45,7 @@ def test_free_energy_of_a_classifier_equals_quadrature():
     assert found.standard_error < 0.05
 
 
+@pytest.mark.slow
 def test_prune_finds_the_teacher_in_unscaled_data(tmp_path):
     x, y, _ = teacher_data((3, 2, 1), 3000, seed=0)
     x, y = np.insert(1000 * x + 5000, 1, np.random.default_rng(0).normal(size=3000), axis=1), 40 * y + 150

@@ -28,6 +28,7 @@ def traces(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 def test_a_dense_network_is_compiled_once_and_learns_the_same(traces):
     plain = dense_net()
     auto, off = compiled(plain), compiled(plain, jit_compile=False)
@@ -65,6 +66,7 @@ def test_a_users_own_code_is_left_uncompiled(traces):
     assert set(traces) == {False}
 
 
+@pytest.mark.slow
 def test_text_that_the_model_ignores_may_come_along():
     inputs = {"x": keras.Input((4,), name="x")}
     model = compiled(keras.Model(inputs, keras.layers.Dense(3, "softmax")(inputs["x"])))
@@ -76,6 +78,7 @@ def test_text_that_the_model_ignores_may_come_along():
     "retrace",
     [lambda model: model.make_train_function(force=True), lambda model: setattr(model, "train_function", None)],
 )
+@pytest.mark.slow
 def test_a_step_that_the_user_discards_is_not_run_again(retrace):
     model = compiled()
     model.fit(X, Y, verbose=0)
@@ -85,12 +88,14 @@ def test_a_step_that_the_user_discards_is_not_run_again(retrace):
     assert all(map(np.array_equal, before, model.get_weights()))
 
 
+@pytest.mark.slow
 def test_sparse_inputs_train_with_sample_weights():
     plain = keras.Sequential([keras.Input((4,), sparse=True), keras.layers.Dense(3, "softmax")])
     history = compiled(plain).fit(sparse.csr_matrix(X * (X > 1)), Y, sample_weight=Y / 2, epochs=20, verbose=0).history
     assert np.mean(history["loss"][-5:]) < np.mean(history["loss"][:5])
 
 
+@pytest.mark.slow
 def test_a_loaded_model_is_compiled_as_it_was(tmp_path, traces):
     model = compiled()
     model.fit(X, Y, verbose=0)

@@ -159,6 +159,7 @@ def test_a_certificate_reads_every_form_alike(name):
         nib_tfp.predict(model, Listed(x, endless=True))
 
 
+@pytest.mark.slow
 def test_intervals_are_never_those_of_other_weights(tmp_path):
     model, path = regressor(), tmp_path / "checkpoint.keras"
     model.fit(X, 4 * normal(256, seed=1), epochs=3, verbose=0)
@@ -248,6 +249,7 @@ def test_a_loss_is_known_by_what_it_does_and_not_by_its_name():
 
 
 @pytest.mark.parametrize("weights", [None, np.ones((256, 6))])
+@pytest.mark.slow
 def test_masked_steps_count_nowhere(weights):
     x = normal(256, 6, 4)
     y = 100 + x[..., :1] + 0.5 * normal(256, 6, 1, seed=1)
@@ -258,6 +260,7 @@ def test_masked_steps_count_nowhere(weights):
     assert widths(model, x)[:, :3].mean() == pytest.approx(3.29 * 0.5, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_fixed_batch_size_is_kept_to():
     model = regressor(keras.Sequential([keras.Input(batch_shape=(8, 4)), layers.Dense(1)]))
     model.fit(X, normal(256, seed=1), 8, verbose=0)

@@ -133,6 +133,7 @@ def test_a_kernel_that_is_read_past_its_noise_is_named():
 
 
 @pytest.mark.tensorflow
+@pytest.mark.slow
 def test_a_traced_call_gets_its_noise():
     import tensorflow as tf
 
@@ -155,6 +156,7 @@ def test_a_traced_call_gets_its_noise():
     np.testing.assert_array_equal(model(X), model(X))
 
 
+@pytest.mark.slow
 def test_converting_again_does_not_declare_what_was_learned_since():
     model = nib_tfp.bottleneck(on_flips(head()), bits=4, pretrained=True)
     untouched = nib_tfp.bottleneck(model, bits=4, pretrained=True)
@@ -166,6 +168,7 @@ def test_converting_again_does_not_declare_what_was_learned_since():
     assert nib_tfp.report(nib_tfp.bottleneck(nib_tfp.strip(model), pretrained=True)).guaranteed
 
 
+@pytest.mark.slow
 def test_converting_again_does_not_declare_a_layer_that_trained_without_noise():
     model = fitted(
         nib_tfp.bottleneck(

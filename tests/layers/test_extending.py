@@ -22,6 +22,7 @@ def _forgetting_new_types():
         registry.update(before)
 
 
+@pytest.mark.slow
 def test_a_likelihood_for_counts():
     class Poisson(likelihoods.Likelihood):
         names = ("counts",)

@@ -111,6 +111,7 @@ def test_the_cap_holds_under_any_optimizer(optimizer):
 
 @pytest.mark.parametrize("replicas", [1, pytest.param(2, marks=pytest.mark.tensorflow)])
 @pytest.mark.parametrize("batch_size", [4, 16])
+@pytest.mark.slow
 def test_the_loss_is_equation_7_once_for_a_shared_layer(replicas, batch_size, request):
     def build():
         layer = NoisyDense(4, bits=np.inf, prior="gaussian", prior_scale=0.5, train_size=100, kernel_regularizer="l2")

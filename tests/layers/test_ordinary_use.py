@@ -26,6 +26,7 @@ def fitted(model, loss, y, **arguments):
     return noisy
 
 
+@pytest.mark.slow
 def test_a_linear_model_reaches_its_targets_and_a_second_fit_starts_from_it():
     y = 2.5 + X[:, 0] + 0.1 * normal(2000, seed=1)
     noisy = fitted(chain(layers.Dense(1)), "mse", y)
@@ -45,6 +46,7 @@ def test_a_small_classifier_finds_a_rare_class(hidden):
     assert np.mean(found == y[1000:]) > 0.965 and found.any()
 
 
+@pytest.mark.slow
 def test_targets_without_weight_do_not_set_the_scale():
     weights = (np.arange(1000) % 2).astype("float32")
     y = np.where(weights > 0, X[:1000, 0], -999)
@@ -73,6 +75,7 @@ def test_the_copy_keeps_a_loss_that_no_configuration_holds():
     assert nib_tfp.bottleneck(model).loss is model.loss
 
 
+@pytest.mark.slow
 def test_a_stateful_network_trains():
     model = keras.Sequential([keras.Input(batch_shape=(4, 5, 2)), layers.SimpleRNN(3, stateful=True), layers.Dense(1)])
     model.compile("adam", "mse")

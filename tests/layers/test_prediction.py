@@ -21,6 +21,7 @@ def test_a_linear_model_has_the_closed_form_moments():
     assert np.all(np.abs(prediction.mean - as_numpy(model(x))) < 4 * np.sqrt(variance / 600))
 
 
+@pytest.mark.slow
 def test_one_draw_is_one_function_whatever_the_batches():
     model, x = nib_tfp.bottleneck(dense_net()), np.repeat(normal(1, 4), 10, axis=0)
     whole, parts = (nib_tfp.predict(model, x, 3, seed=4, batch_size=size).mean for size in (10, 3))
@@ -29,6 +30,7 @@ def test_one_draw_is_one_function_whatever_the_batches():
 
 
 @pytest.mark.parametrize("units", [1, 3])
+@pytest.mark.slow
 def test_logits_and_probabilities_give_the_same_uncertainty_and_the_same_average(units):
     x, found = normal(6, 4), []
     loss = keras.losses.BinaryCrossentropy if units == 1 else keras.losses.SparseCategoricalCrossentropy

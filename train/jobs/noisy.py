@@ -10,10 +10,14 @@ import keras
 import numpy as np
 
 import nib_tfp
-from nib_tfp import backend, loop
+from nib_tfp import backend, batches, loop
+from nib_tfp.batches import Batch
+from nib_tfp.fitting.learning import priced
+from nib_tfp.fitting.rounds import Verdict
 from nib_tfp.layers.noise.options import Options
 from nib_tfp.layers.noise.priors.base import PRIORS
 from nib_tfp.layers.noisy import noisy_weights
+from nib_tfp.uncertainty import verdicts
 from train.data.dataset import Split
 from train.jobs.job import Job, Outcome
 from train.jobs.settings import Noise
@@ -40,6 +44,12 @@ class NoisyJob(Job):
     loss: Any = None
     keep_best = False
 
+    @classmethod
+    def for_command(cls: Any, settings: Noise) -> "NoisyJob":
+        """Where the user sets nothing about the noise, takes the capped prior, whose bits are learned."""
+        is_set = settings.capacity or settings.total_capacity or settings.prior or settings.prior_scale
+        return cls(settings if is_set else dataclasses.replace(settings, prior="capped"))
+
     @abc.abstractmethod
     def plain(self, dropout: float = 0.0) -> keras.Model:
         """Returns a new network without noise."""
@@ -59,6 +69,11 @@ class NoisyJob(Job):
     def round_loss(self, model: keras.Model) -> float:
         """Returns the score by which `keep_best` compares the rounds of one run."""
         return self.validation_loss(model)
+
+    def judge(self, model: keras.Model) -> Verdict:
+        """Returns the verdict on a round. Where bits are learned, a classifier's also steers their price."""
+        rows = batches.rows(Batch(*self.arrays(self.data.validation)), slice(verdicts.ROWS))
+        return (verdicts.of_draws(model, rows) if priced(model) else None) or Verdict(self.round_loss(model))
 
     def arrays(self, split: Split) -> tuple[np.ndarray, np.ndarray | None]:
         """Returns the inputs and targets that the network trains on."""
@@ -88,7 +103,8 @@ class NoisyJob(Job):
         """Returns the noisy network that the settings ask for, compiled."""
         keras.utils.set_random_seed(self.settings.seed)
         with backend.all_gpus().scope():
-            model = nib_tfp.bottleneck(self.plain(), self.settings.capacity, **self.noise_options())
+            bits: Any = {} if self.settings.total_capacity else self.settings.capacity
+            model = nib_tfp.bottleneck(self.plain(), bits, **self.noise_options())
             if (total := self.settings.total_capacity) and not PRIORS[str(self.settings.prior)].is_proper:
                 raise ValueError("An improper prior has no total capacity. Use --capacity, or another --prior.")
             if total and self.settings.prior_scale:  # The paper's total: the same bits for each parameter.
@@ -99,7 +115,7 @@ class NoisyJob(Job):
         return model
 
     def train(self, model: keras.Model, folder: Path | None = None) -> keras.Model:
-        validate = (lambda: self.round_loss(model)) if self.keep_best else None
+        validate = (lambda: self.judge(model)) if self.keep_best or priced(model) else None
         x, y = self.arrays(self.data.train)
         loop.fit(
             model,

@@ -49,7 +49,9 @@ class Noise(Training):
     """A run under a capacity."""
 
     steps: int = flag(0, "training steps", count)
-    capacity: float | None = flag(None, "bits per parameter, or inf for a plain network", bits, group="bits")
+    capacity: float | None = flag(
+        None, "bits per parameter, or inf for a plain network; learned by default", bits, group="bits"
+    )
     total_capacity: float | None = flag(None, "bits for the whole model", positive, group="bits")
     prior: str | None = flag(None, "such as capped, gaussian or improper; only capped makes the bits a guarantee")
     prior_scale: float | None = flag(None, "one standard deviation for the prior of all weights", positive)

@@ -50,6 +50,9 @@ class VaeJob(NoisyJob):
     def validation_loss(self, model: keras.Model) -> float:
         return -float(model.elbo(self.data.validation.x[:_ENOUGH], samples=4).mean())
 
+    def round_loss(self, model: keras.Model) -> float:
+        return -float(model.elbo(self.data.validation.x[:_ENOUGH], weight_noise=False, samples=1).mean())
+
     def outcome(self, model: keras.Model) -> Outcome:
         train, test = self.data.train.x[:_ENOUGH], self.data.test.x
         scores: dict[str, Any] = {

@@ -1,7 +1,8 @@
 """The Gaussian channel of one tensor, as pure functions of its state.
 
 A state maps "variable" and "scales" (prior, noise) to tensors, and where they apply "centre" and "log_scale".
-A state that holds only some rows of a table also has the whole table's "shrinkage".
+A state that holds only some rows of a table also has the whole table's "shrinkage". While its bits are learned, it
+has "moving": the scales again, with a gradient.
 """
 
 from keras import ops
@@ -19,11 +20,16 @@ def deviation(state: State) -> Tensor:
     return state["variable"] - state["centre"] if "centre" in state else state["variable"]
 
 
+def scales(state: State) -> Tensor:
+    """Returns the prior's scale and the noise's."""
+    return state["moving"] if "moving" in state else ops.stop_gradient(state["scales"])
+
+
 def shrinkage(state: State, prior: Prior) -> Tensor:
     """Returns the factor that brings the deviation within the prior."""
     if not prior.caps:
         return 1.0
-    return state["shrinkage"] if "shrinkage" in state else prior.shrinkage(deviation(state), state["scales"][0])
+    return state["shrinkage"] if "shrinkage" in state else prior.shrinkage(deviation(state), scales(state)[0])
 
 
 def mean(state: State, prior: Prior) -> Tensor:
@@ -36,7 +42,7 @@ def mean(state: State, prior: Prior) -> Tensor:
 
 def noise_scale(state: State) -> Tensor:
     """Returns the noise's standard deviation: one number, or one per weight if it is learned."""
-    return ops.exp(state["log_scale"]) if "log_scale" in state else ops.stop_gradient(state["scales"][1])
+    return ops.exp(state["log_scale"]) if "log_scale" in state else scales(state)[1]
 
 
 def draw(state: State, key: Tensor, prior: Prior, stream: int, rows: Tensor = None) -> Tensor:

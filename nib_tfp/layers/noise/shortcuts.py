@@ -1,6 +1,8 @@
 """Calls that never form the noisy weights: per-example noise for dense layers and convolutions, rows for embeddings."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 from keras import ops
@@ -28,6 +30,16 @@ def call(layer: keras.Layer, weights: Sequence[NoisyWeight], inputs: Tensor, noi
     return None
 
 
+def positions(noisy: Any) -> int:
+    """Returns at how many places a noisy layer of a graph trains each weight with separate noise."""
+    inputs = getattr(noisy, "input", None)
+    if not (
+        hasattr(inputs, "shape") and is_plain(noisy.layer, noisy.noisy_weights) and _is_affine(noisy.layer, inputs)
+    ):
+        return 1
+    return math.prod(noisy.output.shape[1:-1])
+
+
 def _is_affine(layer: keras.Layer, inputs: Tensor) -> bool:
     if type(layer) is keras.layers.Dense:
         # A sequence uses each weight many times, so it gets one real draw for all of its steps.
@@ -44,10 +56,13 @@ def _look_up(layer: keras.Layer, table: NoisyWeight, ids: Tensor, noise: Noise |
     ids = ops.cast(ids, "int32")
     parts = {"variable": table.variable, "centre": table.centre, "log_scale": table.log_scale}
     state = {name: ops.take(part, ids, axis=0) for name, part in parts.items() if part is not None}
-    state["scales"] = ops.convert_to_tensor(table.scales)
+    whole = table.state()
+    state |= {name: whole[name] for name in ("scales", "moving") if name in whole}
     if (prior := table.options.prior_type).caps:
         # No gradient goes through the cap's factor, or every step would touch all rows.
-        state["shrinkage"] = ops.stop_gradient(kernels.fused(channel.shrinkage, {"state": table.state()}, prior=prior))
+        factor = ops.stop_gradient(kernels.fused(channel.shrinkage, {"state": whole}, prior=prior))
+        scale = channel.scales(state)[0]  # Where the cap binds, the factor is in proportion to this.
+        state["shrinkage"] = factor * ops.where(factor < 1, scale / ops.stop_gradient(scale), 1.0)
     if noise is None:
         rows = channel.mean(state, prior)
     else:

@@ -44,6 +44,11 @@ class Stochastic(keras.Layer):
         return Noise(ops.concatenate([ops.cast(self.seed_generator.next(), "int32"), rest]), per_example=True)
 
     @property
+    def is_drawing(self) -> bool:
+        """Whether this call is inside `drawing`."""
+        return _held.get() is not None
+
+    @property
     def is_pinned(self) -> bool:
         """Whether this call is inside `pinned`."""
         return id(self) in _pinned.get()

@@ -1,6 +1,8 @@
 """One noisy tensor: its state, its prior's penalty, and the bits that it holds."""
 
+import contextvars
 import dataclasses
+import enum
 import math
 import secrets
 from collections.abc import Callable
@@ -20,6 +22,27 @@ FRESH, TRAINED, DECLARED = 0, 1, 2
 ORIGINS = ("fresh", "trained", "declared")
 #: One gain has to keep up with a whole layer's weights, each of which an optimizer moves about as far per step.
 _OUTPUT_SCALE_SPEED = 5.0
+#: A learned share of a total is one float32.
+SHARE_BITS = 32
+
+#: The scales, with a gradient, that tensors run on while their bits are learned.
+MOVING: contextvars.ContextVar[dict["NoisyWeight", Tensor] | None] = contextvars.ContextVar("moving", default=None)
+
+
+class Learning(enum.IntEnum):
+    """Where a tensor's bits come from."""
+
+    FIXED = 0
+    #: A price, and a share of a total: each before its first `fit`, and from then on.
+    TO_PRICE = 1
+    PRICED = 2
+    TO_SHARE = 3
+    SHARED = 4
+
+
+def history_code(origin: int, learning: int) -> int:
+    """Returns the third of a tensor's `scales`."""
+    return origin + len(ORIGINS) * learning
 
 
 @dataclasses.dataclass(eq=False)
@@ -40,8 +63,10 @@ class NoisyWeight:
     share: float
     options: Options
     stream: int
-    #: The prior scale, the noise scale and the origin. They are a variable so that they travel with the weights.
+    #: The prior scale, the noise scale and `history_code`, as a variable so that they travel with the weights.
     scales: keras.Variable
+    #: The `spread` that it takes when it starts to learn its bits.
+    learning_spread: float | None = None
     centre: keras.Variable | None = None
     log_scale: keras.Variable | None = None
     #: What the network multiplies this tensor by, and adds to it if it is the bias, where it makes a scaled output.
@@ -66,7 +91,17 @@ class NoisyWeight:
 
     @property
     def origin(self) -> int:
-        return int(_numpy(self.scales)[2])
+        return int(_numpy(self.scales)[2]) % len(ORIGINS)
+
+    @property
+    def learning(self) -> Learning:
+        return Learning(int(_numpy(self.scales)[2]) // len(ORIGINS))
+
+    @property
+    def spread(self) -> float:
+        """The size of signal and noise together. It is rounded, so that it keeps no trace of bits that were learned."""
+        fraction, exponent = math.frexp(math.hypot(*_numpy(self.scales)[:2]))
+        return math.ldexp(round(fraction * 1024) / 1024, exponent)
 
     @property
     def stored_bits(self) -> int:
@@ -76,10 +111,24 @@ class NoisyWeight:
         return 8 * np.dtype(self.centre.dtype).itemsize * _described_numbers(_numpy(self.centre))
 
     def set_bits(self, bits: float) -> None:
-        self.scales.assign([self.prior_scale, noise_for(bits, self.prior_scale), self.origin])
+        """Fixes the bits."""
+        if self.learning in (Learning.FIXED, Learning.TO_PRICE):
+            self.scales.assign([self.prior_scale, noise_for(bits, self.prior_scale), self.origin])
+        else:
+            self.set_rate(bits, Learning.FIXED)
+
+    def set_rate(self, bits: float, learning: Learning, spread: float | None = None) -> None:
+        """Sets the bits, and by default keeps the `spread`."""
+        prior_scale = (spread or self.spread) * math.sqrt(-math.expm1(-2 * math.log(2) * bits))
+        self.scales.assign([prior_scale, noise_for(bits, prior_scale), history_code(self.origin, learning)])
+
+    def record(self) -> None:
+        """Stores the scales that this step runs on, for whatever looks before the next."""
+        self.scales.assign(ops.stop_gradient(self.state()["moving"]))
 
     def state(self) -> channel.State:
         parts = {"variable": self.variable, "scales": self.scales, "centre": self.centre, "log_scale": self.log_scale}
+        parts["moving"] = (MOVING.get() or {}).get(self)
         return {name: ops.convert_to_tensor(part) for name, part in parts.items() if part is not None}
 
     def value(self, key: Tensor = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""The default prior scale and share of bits for each tensor."""
+"""The prior scale and share of bits for each tensor whose bits are not learned, or not yet."""
 
 import dataclasses
 import math
@@ -50,6 +50,11 @@ def fan_in(owner: keras.Layer, weight: keras.Variable, siblings: list[keras.Vari
     if kind.endswith("Transpose"):
         return math.prod(shape[:-2]) * shape[-1]
     return math.prod(shape[:-1])
+
+
+def spread(fan_in: int) -> float:
+    """Returns the size of a fresh tensor whose bits are learned, signal and noise together: He's scale."""
+    return math.sqrt(2 / fan_in)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,16 @@ from keras import ops
 from nib_tfp.graph import structure
 from nib_tfp.layers.noise.affine import AFFINE
 from nib_tfp.layers.noise.options import Options
-from nib_tfp.layers.noise.weight import DECLARED, FRESH, TRAINED, NoisyWeight, OutputScale, Penalty, noise_for
+from nib_tfp.layers.noise.weight import (
+    DECLARED,
+    FRESH,
+    TRAINED,
+    NoisyWeight,
+    OutputScale,
+    Penalty,
+    history_code,
+    noise_for,
+)
 from nib_tfp.layers.planning import defaults, origin
 
 #: An output with more units than this shares one gain and offset, as each stored number costs 32 bits.
@@ -32,6 +41,8 @@ class TensorPlan:
     scaled_units: int = 0
     shifted: bool = False
     gain_ceiling: float = 1.0
+    learning: int = 0
+    learning_spread: float | None = None
 
 
 @dataclasses.dataclass
@@ -100,7 +111,8 @@ def plan_tensors(
         if options.learned:
             default_bits = max(default_bits, 3)  # Start quiet: the KL raises the scales that the data does not need.
         noise_scale = options.noise_scale or noise_for(options.bits or default_bits, prior_scale)
-        plans.append(TensorPlan(index, prior_scale, noise_scale, share, source))
+        spread = None if trained else defaults.spread(fan_in)
+        plans.append(TensorPlan(index, prior_scale, noise_scale, share, source, learning_spread=spread))
     return plans
 
 
@@ -131,8 +143,10 @@ def create_weights(
     weights, output_scales = [], {}
     for i, plan in enumerate(plans):
         owner, variable, _ = described[plan.index]
-        scales = add(f"scales_{i}", (3,), [plan.prior_scale, plan.noise_scale, plan.origin])
-        weight = NoisyWeight(variable, owner.name, plan.share, options, i, scales)
+        scales = add(
+            f"scales_{i}", (3,), [plan.prior_scale, plan.noise_scale, history_code(plan.origin, plan.learning)]
+        )
+        weight = NoisyWeight(variable, owner.name, plan.share, options, i, scales, plan.learning_spread)
         weight.log_scale = log_scales[i]
         if plan.origin != FRESH:
             weight.centre = add(f"centre_{i}", variable.shape, lambda v=variable: v.value)
@@ -180,6 +194,7 @@ def plan_output_scale(
             # The offsets do the bias's work, and its noise would drown a small input such as an average of embeddings.
             own[1].prior_scale /= 16
             own[1].noise_scale /= 16
+            own[1].learning_spread = own[1].learning_spread and own[1].learning_spread / 16
 
 
 def _described(layer: keras.Layer) -> list[tuple[keras.Layer, keras.Variable, list[keras.Variable]]]:

@@ -13,8 +13,7 @@ class Capped(Prior):
     name, caps = "capped", True
 
     def shrinkage(self, deviation: Tensor, scale: Tensor) -> Tensor:
-        power, limit = ops.mean(ops.square(deviation)), ops.stop_gradient(ops.square(scale))
-        return ops.rsqrt(ops.maximum(power / limit, 1.0))
+        return ops.rsqrt(ops.maximum(ops.mean(ops.square(deviation)) / ops.square(scale), 1.0))
 
 
 class Gaussian(Prior):
