@@ -18,7 +18,7 @@ from train.jobs.settings import ConvnetSettings, TableSettings, VaeSettings
 from train.run import flags
 
 RESULTS = Path(__file__).with_name("results")
-TARGETS = {"diabetes": "target", "breast_cancer": "target", "fair": "affairs"}
+TARGETS = {"diabetes": "target", "breast_cancer": "target", "fair": "affairs", "anes96": "vote", "co2": "co2"}
 
 
 def parser(description: str | None, names: Iterable[str]) -> flags.Parser:
@@ -43,22 +43,29 @@ def images(where: str | None, train_size: int | None, labelled: bool = True) -> 
 
 
 @functools.cache
-def table(name: str, seed: int = 0) -> Data:
+def table(name: str, seed: int = 0, train_size: int | None = None) -> Data:
     """Returns a real table that ships inside scikit-learn or statsmodels, through the commands' own reader."""
-    from sklearn import datasets
-
     from train.data.tables import load_table
 
-    if name == "fair":
-        rows = importlib.import_module("statsmodels.datasets.fair").load_pandas().data
-        rows["affairs"] = np.where(rows["affairs"] > 0, "yes", "no")
-    else:
-        rows = getattr(datasets, f"load_{name}")(
-            as_frame=True, **({"scaled": False} if name == "diabetes" else {})
-        ).frame
     with tempfile.TemporaryDirectory() as folder:
-        rows.to_csv(path := Path(folder, f"{name}.csv"), index=False)
-        return load_table(path, target=TARGETS[name], ignore=[], task="auto", train_size=None, seed=seed)
+        _rows(name).to_csv(path := Path(folder, f"{name}.csv"), index=False)
+        return load_table(path, target=TARGETS[name], ignore=[], task="auto", train_size=train_size, seed=seed)
+
+
+def _rows(name: str) -> Any:
+    from sklearn import datasets
+
+    if name == "diabetes":
+        return datasets.load_diabetes(as_frame=True, scaled=False).frame
+    if name == "breast_cancer":
+        return datasets.load_breast_cancer(as_frame=True).frame
+    rows = importlib.import_module(f"statsmodels.datasets.{name}").load_pandas().data.dropna()
+    if name == "fair":
+        return rows.assign(affairs=np.where(rows["affairs"] > 0, "yes", "no"))
+    if name == "co2":
+        season = rows.index.dayofyear / 365.25
+        return rows.assign(year=rows.index.year + season, season=season)
+    return rows
 
 
 def gunpoint() -> list[np.ndarray]:

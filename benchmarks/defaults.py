@@ -99,6 +99,32 @@ def regression(options: argparse.Namespace, seed: int) -> Scores:
     return found
 
 
+def without_validation(options: argparse.Namespace, seed: int) -> Scores:
+    """The MLP on Fashion-MNIST at each size, for about as long as suits the plain network, and for longer."""
+    found: Scores = {}
+    for rows, lengths in {100: (10, 100), 1000: (10, 50), 10_000: (5, 20), 60_000: (3, 10)}.items():
+        with np.load(common.source(options, "fashion_mnist")) as file:
+            parts = [file[name] for name in ("x_train", "y_train", "x_test", "y_test")]
+        arrays = [part[..., None] / np.float32(255) if part.ndim > 2 else part.astype("int32") for part in parts]
+        for epochs in lengths:
+            scores = _classify(_mlp, [arrays[0][:rows], arrays[1][:rows], *arrays[2:]], epochs, seed)
+            found |= {f"{rows} rows, {epochs} epochs, {name}": scores[name] for name in scores if "nll" in name}
+    return found
+
+
+def parabola(options: argparse.Namespace, seed: int) -> Scores:
+    """y = 2x² + 2 + N(0, 1) at 256 points with 1 < |x| < 4: the RMSE against the curve without noise."""
+    import nib_tfp
+    from models.mlp import build_mlp
+
+    random = np.random.default_rng(seed)
+    x, grid = (random.uniform(1, 4, (n, 1)) * random.choice([-1, 1], (n, 1)) for n in (256, 2000))
+    y = 2 * x**2 + 2 + random.normal(size=x.shape)
+    plain, noisy = _pair(lambda: build_mlp((1,), 1, (64, 64)), "mse", x, y, 300, seed)
+    guesses = {"plain": plain(grid), "mean weights": noisy(grid), "32 draws": nib_tfp.predict(noisy, grid, seed=0).mean}
+    return {f"rmse, {name}": np.sqrt(np.mean((np.array(g) - 2 * grid**2 - 2) ** 2)) for name, g in guesses.items()}
+
+
 def outliers(options: argparse.Namespace, seed: int) -> Scores:
     """The AUROC for telling Fashion-MNIST from MNIST test images, after training on 10,000 MNIST images."""
     from scipy.stats import entropy
@@ -162,7 +188,7 @@ def tables(options: argparse.Namespace, seed: int) -> Scores:
     from train.jobs.supervised import first_score
 
     found = {}
-    for name in common.TARGETS:
+    for name in ("diabetes", "breast_cancer", "fair"):
         job = common.job("table", data := common.table(name, seed), seed=seed)
         card = job.produce(None).card
         found[f"{name}, ours"] = card.get("test_nll", card.get("test_rmse"))
@@ -186,6 +212,8 @@ PARTS: dict[str, tuple[Callable[[argparse.Namespace, int], Scores], int]] = {
     "convnet": (convnet, 1),
     "recurrent": (recurrent, 3),
     "regression": (regression, 5),
+    "parabola": (parabola, 3),
+    "without_validation": (without_validation, 1),
     "outliers": (outliers, 1),
     "fine_tuning": (fine_tuning, 3),
     "resnet": (resnet, 1),

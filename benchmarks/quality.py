@@ -12,39 +12,22 @@ from benchmarks import common
 from train.run import command
 
 SEEDS = (0, 1, 2)
-_BOTH = "nib_tfp with dropout 0.1"
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """A job, and the values that each method may try: all lists are equally long."""
+    """A job, and the values that each baseline may try: all lists are equally long."""
 
     job: Callable[[argparse.Namespace], Any]
-    rates: tuple[float, ...]  # As factors on the job's learning rate.
-    decays: tuple[float, ...]
-    dropouts: tuple[tuple[float, float], ...]  # On the hidden units, and on the inputs.
-    capacities: tuple[float, ...]  # As factors on the default total.
-    skipped: tuple[str, ...] = ()
-
-
-def _small(job: Callable[[argparse.Namespace], Any]) -> Task:
-    dropouts = ((0.2, 0), (0.5, 0), (0.7, 0), (0.3, 0.2), (0.5, 0.2))
-    return Task(job, (0.05, 0.15, 0.5, 1, 2), (0.1, 0.5, 1.5, 5, 15), dropouts, (0.5, 0.7, 0.85, 1, 1.5))
+    rates: tuple[float, ...] = (0.05, 0.15, 0.5, 1, 2)  # As factors on the job's learning rate.
+    decays: tuple[float, ...] = (0.1, 0.5, 1.5, 5, 15)
+    #: On the hidden units, and on the inputs.
+    dropouts: tuple[tuple[float, float], ...] = ((0.2, 0), (0.5, 0), (0.7, 0), (0.3, 0.2), (0.5, 0.2))
 
 
 def _vae(options: argparse.Namespace) -> Any:
     data = common.images(None, 200, labelled=False)
     return common.job("mnist_vae", data, prior="capped", width=256, steps=2000, learning_rate=2e-3)
-
-
-def _mlp(options: argparse.Namespace) -> Any:
-    from models.mlp import build_mlp
-
-    job = common.job(
-        "cifar10_convnet", common.images(common.source(options, "fashion_mnist"), 1000), steps=3000, batch_size=64
-    )
-    job.plain = lambda dropout=0.0: build_mlp((28, 28, 1), 10, output_activation="softmax", dropout=dropout)
-    return job
 
 
 def _convnet(options: argparse.Namespace) -> Any:
@@ -53,14 +36,51 @@ def _convnet(options: argparse.Namespace) -> Any:
     return common.job("cifar10_convnet", data, prior="capped", mixed_precision=True, **sizes)
 
 
+def _images(name: str, rows: int, network: Callable[[float], Any], steps: int, options: argparse.Namespace) -> Any:
+    job = common.job("cifar10_convnet", common.images(common.source(options, name), rows), steps=steps, batch_size=64)
+    job.plain = network
+    return job
+
+
+def _mlp(dropout: float) -> Any:
+    from models.mlp import build_mlp
+
+    return build_mlp((28, 28, 1), 10, output_activation="softmax", dropout=dropout)
+
+
+def _gru(dropout: float) -> Any:
+    """Reads an image row by row."""
+    from keras import Input, Sequential, layers
+
+    body = [layers.Reshape((28, 28)), layers.GRU(64, recurrent_dropout=dropout / 2), layers.Dropout(dropout)]
+    return Sequential([Input((28, 28, 1)), *body, layers.Dense(10, "softmax")])
+
+
+def _lenet(dropout: float) -> Any:
+    from keras import Input, Sequential, layers
+
+    body = [part for n in (8, 16) for part in (layers.Conv2D(n, 5, activation="relu"), layers.MaxPooling2D())]
+    head = [layers.Dropout(dropout / 2), layers.Dense(128, "relu"), layers.Dropout(dropout)]
+    return Sequential([Input((28, 28, 1)), *body, layers.Flatten(), *head, layers.Dense(10, "softmax")])
+
+
+#: With little noise or much data, the baselines do best with little regularization.
+_GENTLE: dict[str, Any] = {
+    "decays": (0.003, 0.02, 0.1, 0.5, 1.5),
+    "dropouts": ((0.02, 0), (0.1, 0), (0.2, 0), (0.4, 0), (0.2, 0.2)),
+}
 TASKS = {
-    "vae": _small(_vae),
-    "convnet": Task(
-        _convnet, (0.15, 0.3, 1), (0.3, 0.7, 1.5), ((0.3, 0), (0.45, 0), (0.6, 0)), (0.75, 1, 1.25), (_BOTH,)
-    ),
-    "mlp": _small(_mlp),
-    "diabetes": _small(lambda _: common.job("table", common.table("diabetes"))),
-    "breast_cancer": _small(lambda _: common.job("table", common.table("breast_cancer"))),
+    "vae": Task(_vae),
+    "convnet": Task(_convnet, (0.15, 0.3, 1), (0.3, 0.7, 1.5), ((0.3, 0), (0.45, 0), (0.6, 0))),
+    "mlp": Task(functools.partial(_images, "fashion_mnist", 1000, _mlp, 3000)),
+    "diabetes": Task(lambda _: common.job("table", common.table("diabetes"))),
+    "breast_cancer": Task(lambda _: common.job("table", common.table("breast_cancer"))),
+    # No default was chosen on these.
+    "gru": Task(functools.partial(_images, "mnist", 1000, _gru, 2000), rates=(0.25, 0.5, 1, 2, 4)),
+    "lenet": Task(functools.partial(_images, "fashion_mnist", 2000, _lenet, 2500)),
+    "co2": Task(lambda _: common.job("table", common.table("co2", train_size=500)), (0.25, 0.5, 1, 2, 4), **_GENTLE),
+    "votes": Task(lambda _: common.job("table", common.table("anes96"))),
+    "mnist_30000": Task(functools.partial(_images, "mnist", 30_000, _mlp, 6000), **_GENTLE),
 }
 
 
@@ -73,10 +93,9 @@ def methods(task: Task) -> dict[str, tuple[list[dict[str, Any]], str]]:
         "weight decay": ([{"decay": decay} for decay in task.decays], "best"),
         "dropout": (dropouts, "best"),
         "Monte Carlo dropout": (dropouts, "sampled"),
-        "nib_tfp, tuned": ([{"capacity": factor} for factor in task.capacities], "best"),
-        "nib_tfp, default": ([{"capacity": 1}], "best"),
-        "nib_tfp, default, draws only": ([{"capacity": 1}], "sampled"),
-        _BOTH: ([{"capacity": 1, "dropout": (0.1, 0)}], "best"),
+        "nib_tfp, fixed bits": ([{"bits": "fixed"}], "best"),
+        "nib_tfp": ([{"bits": "learned"}], "best"),
+        "nib_tfp, draws only": ([{"bits": "learned"}], "sampled"),
     }
 
 
@@ -91,7 +110,7 @@ def compare(options: argparse.Namespace) -> None:
             return store.get({**setting, "seed": seed}, functools.partial(train_and_score, job, seed, **setting))
 
         for method, (settings, predictor) in methods(TASKS[name]).items():
-            if method in TASKS[name].skipped or predictor not in result(settings[0], SEEDS[0]):
+            if predictor not in result(settings[0], SEEDS[0]):
                 continue
             winner = settings[np.argmin([result(s, SEEDS[0])[predictor]["validation"]["nll"] for s in settings])]
             tests = [result(winner, seed)[predictor]["test"] for seed in SEEDS]

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 import nib_tfp
 from nib_tfp import batches, loop
+from nib_tfp.fitting.rounds import Verdict
 from train.jobs.supervised import first_score, run_model, scores
 
 _DRAWS = 32
@@ -16,38 +17,38 @@ _VALIDATION, _ROUND_VALIDATION = 2000, 1000
 
 
 def train_and_score(
-    job: Any, seed: int, rate: float = 1, decay: float | None = None, dropout: Any = (0, 0), capacity: float = 0
+    job: Any, seed: int, rate: float = 1, decay: float | None = None, dropout: Any = (0, 0), bits: str = ""
 ) -> dict[str, Any]:
     """Returns validation and test scores of the "best" round, and where they apply the "last" and "sampled" ones."""
     keras.backend.clear_session()
     keras.utils.set_random_seed(seed)
     model = _with_input_dropout(job.plain(dropout[0]), dropout[1])
-    if capacity:
-        model = nib_tfp.bottleneck(model)
-        if capacity != 1:
-            nib_tfp.set_capacity(model, total_bits=capacity * nib_tfp.report(model).nominal_bits)
+    if bits:
+        model = nib_tfp.bottleneck(model, {"learned": None, "fixed": {}}[bits])
     schedule = job.schedule()
     schedule = dataclasses.replace(schedule, seed=seed, learning_rate=rate * schedule.learning_rate, weight_decay=decay)
     loop.compile_for(model, job.loss, schedule)
     x, y = batches.rows(job.arrays(job.data.validation), slice(_ROUND_VALIDATION))
     last: list[np.ndarray] = []
 
-    def validate() -> float:
+    def validate() -> Verdict:
+        if bits == "learned":
+            return job.judge(model)
         last[:] = model.get_weights()
         if y is None:
-            return -float(model.elbo(x, weight_noise=False, samples=1).mean())
-        sampled = 0 if not capacity else 4 if _is_costly(x) else _DRAWS
-        return min(first_score(run_model(model, x, draws), y) for draws in {0, sampled})
+            return Verdict(-float(model.elbo(x, weight_noise=False, samples=1).mean()))
+        sampled = 0 if not bits else 4 if _is_costly(x) else _DRAWS
+        return Verdict(min(first_score(run_model(model, x, draws), y) for draws in {0, sampled}))
 
     inputs, targets = job.arrays(job.data.train)
     loop.fit(model, inputs, targets, schedule, validate=validate)
     results = {"best": _score(job, model, "plain")}
-    if capacity and y is not None:  # As the commands do, keep the better of the mean weights and the draws.
+    if bits and y is not None:  # As the commands do, keep the better of the mean weights and the draws.
         results["sampled"] = _score(job, model, "noise")
         results["best"] = min(results.values(), key=lambda result: result["validation"]["nll"])
     elif any(dropout) and y is not None:
         results["sampled"] = _score(job, model, "dropout")
-    elif not (any(dropout) or decay or capacity):
+    elif not (any(dropout) or decay or bits):
         model.set_weights(last)
         results["last"] = _score(job, model, "plain")
     return results

@@ -75,6 +75,22 @@ def fits(workload: Workload) -> dict[str, Contender]:
     }
 
 
+def learning() -> dict[str, Contender]:
+    """`fit` with fixed bits and with learned ones."""
+    return {
+        f"{name}, {noise}": ("interfaces", "fit", {"workload": WORKLOADS[name], "noise": noise, "steps": steps})
+        for name, steps in {
+            "table_mlp": 400,
+            "vae": 100,
+            "mlp_batch_200": 50,
+            "convnet_48px": 20,
+            "convnet": 4,
+            "recurrent": 30,
+        }.items()
+        for noise in ("ours", "priced")
+    }
+
+
 def memory() -> dict[str, Contender]:
     """Each network at its faster setting, to be run in new processes."""
     found: dict[str, Contender] = {}
@@ -93,6 +109,7 @@ RACES = {
     **{name: lambda workload=workload: steps(workload) for name, workload in WORKLOADS.items()},
     "fit_vae": lambda: fits(WORKLOADS["vae"]),
     "fit_table_mlp": lambda: fits(WORKLOADS["table_mlp"]),
+    "learned_bits": learning,
     "predict_64": lambda: prediction(64),
     "predict_2048": lambda: prediction(2048),
     "exported": lambda: _interfaces("served", plain={"noise": "plain"}, nib_tfp={"noise": "ours"}),

@@ -11,7 +11,7 @@ TRAIN_SIZE = 10_000
 
 
 def network(workload: Workload, noise: str = "plain") -> keras.Model:
-    """Returns the workload's model. `noise` is "plain", "ours" for the defaults, or "learned"."""
+    """Returns the model. `noise` is "plain", "ours" for fixed bits, "priced" for learned ones, or a "learned" scale."""
     halves: list[keras.Model] = []
     x = workload.data()[0]
     outputs = inputs = keras.Input(workload.input_shape, dtype=str(x.dtype))
@@ -29,7 +29,7 @@ def network(workload: Workload, noise: str = "plain") -> keras.Model:
             outputs = getattr(keras.layers, "LSTM" if kind == "lstm" else kind.title())(*sizes)(outputs)
     model = nib_tfp.VAE(halves[0], keras.Model(inputs, outputs)) if halves else keras.Model(inputs, outputs)
     options: dict[str, Any] = {"scale": "learned", "train_size": TRAIN_SIZE} if noise == "learned" else {}
-    return model if noise == "plain" else nib_tfp.bottleneck(model, **options)
+    return model if noise == "plain" else nib_tfp.bottleneck(model, None if noise == "priced" else {}, **options)
 
 
 def compile_model(model: keras.Model, **settings: Any) -> keras.Model:
