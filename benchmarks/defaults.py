@@ -15,7 +15,14 @@ Scores = dict[str, float]
 
 
 def _pair(
-    build: Callable[[], Any], loss: str, x: Any, y: Any, epochs: int, seed: int, batch_size: int = 32
+    options: argparse.Namespace,
+    build: Callable[[], Any],
+    loss: str,
+    x: Any,
+    y: Any,
+    epochs: int,
+    seed: int,
+    batch_size: int = 32,
 ) -> list[Any]:
     """Returns the plain model and its converted copy, each trained with Adam's defaults."""
     import keras
@@ -24,7 +31,7 @@ def _pair(
     from nib_tfp.fitting.xla import suits_xla
 
     keras.utils.set_random_seed(seed)
-    models = [plain := build(), nib_tfp.bottleneck(plain)]
+    models = [plain := build(), nib_tfp.bottleneck(plain, options.bits)]
     for model in models:
         model.compile("adam", loss, jit_compile=suits_xla(model), steps_per_execution=16)
         model.fit(x, y, batch_size, epochs, verbose=0)
@@ -32,11 +39,18 @@ def _pair(
 
 
 def _classify(
-    build: Callable[[], Any], arrays: list[np.ndarray], epochs: int, seed: int, batch_size: int = 32
+    options: argparse.Namespace,
+    build: Callable[[], Any],
+    arrays: list[np.ndarray],
+    epochs: int,
+    seed: int,
+    batch_size: int = 32,
 ) -> Scores:
     from train.jobs.supervised import run_model, scores
 
-    plain, noisy = _pair(build, "sparse_categorical_crossentropy", arrays[0], arrays[1], epochs, seed, batch_size)
+    plain, noisy = _pair(
+        options, build, "sparse_categorical_crossentropy", arrays[0], arrays[1], epochs, seed, batch_size
+    )
     predictors = {"plain": (plain, 0), "mean weights": (noisy, 0), "16 draws": (noisy, 16)}
     found = {name: scores(run_model(model, arrays[2], draws), arrays[3]) for name, (model, draws) in predictors.items()}
     return {f"{key}, {name}": found[name][key] for key in ("nll", "accuracy") for name in found}
@@ -54,14 +68,19 @@ def _mlp(dropout: float = 0) -> Any:
 
 
 def mlp(options: argparse.Namespace, seed: int, scale: float = 1) -> Scores:
-    return _classify(_mlp, _arrays(options, "fashion_mnist", 1000, scale), 60, seed)
+    return _classify(options, _mlp, _arrays(options, "fashion_mnist", 1000, scale), 60, seed)
 
 
 def convnet(options: argparse.Namespace, seed: int) -> Scores:
     from models.convnet import build_convnet
 
     return _classify(
-        lambda: build_convnet(width=32, output_activation="softmax"), _arrays(options, "cifar10", 5000), 40, seed, 64
+        options,
+        lambda: build_convnet(width=32, output_activation="softmax"),
+        _arrays(options, "cifar10", 5000),
+        40,
+        seed,
+        64,
     )
 
 
@@ -71,7 +90,7 @@ def recurrent(options: argparse.Namespace, seed: int) -> Scores:
     def build() -> keras.Model:
         return keras.Sequential([keras.Input((30, 5)), keras.layers.GRU(64), keras.layers.Dense(2, "softmax")])
 
-    return _classify(build, common.gunpoint(), 400, seed, 16)
+    return _classify(options, build, common.gunpoint(), 400, seed, 16)
 
 
 def regression(options: argparse.Namespace, seed: int) -> Scores:
@@ -84,7 +103,7 @@ def regression(options: argparse.Namespace, seed: int) -> Scores:
     x, y = standard(data.train.x), np.asarray(data.train.y)
     new_x = np.concatenate([standard(split.x) for split in (data.validation, data.test)])
     new_y = np.concatenate([np.asarray(split.y) for split in (data.validation, data.test)])[:, None]
-    plain, noisy = _pair(lambda: build_mlp((10,), 1), "mse", x, y, 200, seed)
+    plain, noisy = _pair(options, lambda: build_mlp((10,), 1), "mse", x, y, 200, seed)
     drawn = nib_tfp.predict(noisy, new_x, seed=0)
     guesses = {
         "plain": (plain(new_x).numpy(), np.mean((plain(x).numpy().ravel() - y) ** 2)),
@@ -107,7 +126,7 @@ def without_validation(options: argparse.Namespace, seed: int) -> Scores:
             parts = [file[name] for name in ("x_train", "y_train", "x_test", "y_test")]
         arrays = [part[..., None] / np.float32(255) if part.ndim > 2 else part.astype("int32") for part in parts]
         for epochs in lengths:
-            scores = _classify(_mlp, [arrays[0][:rows], arrays[1][:rows], *arrays[2:]], epochs, seed)
+            scores = _classify(options, _mlp, [arrays[0][:rows], arrays[1][:rows], *arrays[2:]], epochs, seed)
             found |= {f"{rows} rows, {epochs} epochs, {name}": scores[name] for name in scores if "nll" in name}
     return found
 
@@ -120,7 +139,7 @@ def parabola(options: argparse.Namespace, seed: int) -> Scores:
     random = np.random.default_rng(seed)
     x, grid = (random.uniform(1, 4, (n, 1)) * random.choice([-1, 1], (n, 1)) for n in (256, 2000))
     y = 2 * x**2 + 2 + random.normal(size=x.shape)
-    plain, noisy = _pair(lambda: build_mlp((1,), 1, (64, 64)), "mse", x, y, 300, seed)
+    plain, noisy = _pair(options, lambda: build_mlp((1,), 1, (64, 64)), "mse", x, y, 300, seed)
     guesses = {"plain": plain(grid), "mean weights": noisy(grid), "32 draws": nib_tfp.predict(noisy, grid, seed=0).mean}
     return {f"rmse, {name}": np.sqrt(np.mean((np.array(g) - 2 * grid**2 - 2) ** 2)) for name, g in guesses.items()}
 
@@ -135,7 +154,7 @@ def outliers(options: argparse.Namespace, seed: int) -> Scores:
 
     (x, y, familiar, _), strange = _arrays(options, "mnist", 10_000), _arrays(options, "fashion_mnist", 1000)[2]
     both, loss = np.concatenate([familiar, strange]), "sparse_categorical_crossentropy"
-    plain, noisy = _pair(_mlp, loss, x, y, 20, seed, 64)
+    plain, noisy = _pair(options, _mlp, loss, x, y, 20, seed, 64)
     dropped = _mlp(0.5)
     dropped.compile("adam", loss, jit_compile=True, steps_per_execution=16)
     dropped.fit(x, y, 64, 20, verbose=0)
@@ -162,7 +181,9 @@ def fine_tuning(options: argparse.Namespace, seed: int) -> Scores:
     def build() -> keras.Model:
         return keras.Sequential([keras.Input((28, 28, 1)), *backbone.layers[:-1], keras.layers.Dense(5, "softmax")])
 
-    return _classify(build, [x[y > 4][:200], y[y > 4][:200] - 5, test_x[test_y > 4], test_y[test_y > 4] - 5], 100, seed)
+    return _classify(
+        options, build, [x[y > 4][:200], y[y > 4][:200] - 5, test_x[test_y > 4], test_y[test_y > 4] - 5], 100, seed
+    )
 
 
 def resnet(options: argparse.Namespace, seed: int) -> Scores:
@@ -173,7 +194,7 @@ def resnet(options: argparse.Namespace, seed: int) -> Scores:
 
     model = keras.applications.ResNet50(weights=None)
     start = time.perf_counter()
-    noisy = nib_tfp.bottleneck(model)
+    noisy = nib_tfp.bottleneck(model, options.bits)
     seconds = time.perf_counter() - start
     x, y = _arrays(options, "cifar10", 5000)[:2]
     noisy.compile(keras.optimizers.Adam(3e-4), "sparse_categorical_crossentropy")
@@ -227,13 +248,14 @@ def measure(options: argparse.Namespace) -> None:
     store = Results(options.results / "defaults.json")
     for name in options.only:
         part, seeds = PARTS[name]
-        runs = [
-            store.get({"part": name, "seed": seed}, functools.partial(part, options, seed)) for seed in range(seeds)
-        ]
+        key = {"part": name, "bits": "learned" if options.bits is None or part is tables else "fixed"}
+        runs = [store.get({**key, "seed": seed}, functools.partial(part, options, seed)) for seed in range(seeds)]
         common.print_table(
             [name, f"{seeds} seeds"], [[key, common.spread([run[key] for run in runs])] for key in runs[0]]
         )
 
 
 if __name__ == "__main__":
-    command.execute(common.parser(__doc__, PARTS), measure, None)
+    parser = common.parser(__doc__, PARTS)
+    parser.add_argument("--fixed-bits", dest="bits", action="store_const", const={}, help="convert with bits={}")
+    command.execute(parser, measure, None)
