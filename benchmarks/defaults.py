@@ -121,10 +121,10 @@ def regression(options: argparse.Namespace, seed: int) -> Scores:
 def without_validation(options: argparse.Namespace, seed: int) -> Scores:
     """The MLP on Fashion-MNIST at each size, for about as long as suits the plain network, and for longer."""
     found: Scores = {}
+    with np.load(common.source(options, "fashion_mnist")) as file:
+        parts = [file[name] for name in ("x_train", "y_train", "x_test", "y_test")]
+    arrays = [part[..., None] / np.float32(255) if part.ndim > 2 else part.astype("int32") for part in parts]
     for rows, lengths in {100: (10, 100), 1000: (10, 50), 10_000: (5, 20), 60_000: (3, 10)}.items():
-        with np.load(common.source(options, "fashion_mnist")) as file:
-            parts = [file[name] for name in ("x_train", "y_train", "x_test", "y_test")]
-        arrays = [part[..., None] / np.float32(255) if part.ndim > 2 else part.astype("int32") for part in parts]
         for epochs in lengths:
             scores = _classify(options, _mlp, [arrays[0][:rows], arrays[1][:rows], *arrays[2:]], epochs, seed)
             found |= {f"{rows} rows, {epochs} epochs, {name}": scores[name] for name in scores if "nll" in name}

@@ -85,10 +85,10 @@ def fills_total(model: keras.Layer) -> bool:
 
 def scaled_to(asked: dict[NoisyWeight, float], total: float) -> dict[NoisyWeight, float]:
     """Returns bits per weight in proportion to those `asked`, which add up to a hair under `total`."""
-    from scipy.optimize import brentq
-
     if not asked:
         return {}
+    from scipy.optimize import brentq
+
     sizes, bits = np.array([weight.size for weight in asked]), np.array(list(asked.values()))
     budget = min(total, MOST_BITS * sizes.sum()) * (1 - 1e-12)
     factor = brentq(lambda f: sizes @ np.minimum(f * bits, MOST_BITS) - budget, 0, MOST_BITS / bits.min(), xtol=1e-16)

@@ -124,7 +124,7 @@ class NoisyWeight:
 
     def record(self) -> None:
         """Stores the scales that this step runs on, for whatever looks before the next."""
-        self.scales.assign(ops.stop_gradient(self.state()["moving"]))
+        self.scales.assign(ops.stop_gradient((MOVING.get() or {})[self]))
 
     def state(self) -> channel.State:
         parts = {"variable": self.variable, "scales": self.scales, "centre": self.centre, "log_scale": self.log_scale}

@@ -81,9 +81,9 @@ class Network:
             return fan_in**-0.5
         if self.generative and not self.is_deep:
             # The weights' noise lands on every pixel, so it has to be small; the biases have to hold the mean image.
-            return 0.2 if weight.name == "bias" else 0.375 * math.sqrt(2 / fan_in)
+            return 0.2 if weight.name == "bias" else 0.375 * spread(fan_in)
         # Half of He's scale regularizes best, but a deep network needs all of it to keep its signal.
-        return math.sqrt(2 / fan_in) * min(math.sqrt(self._relative_depth) / 2, 1)
+        return spread(fan_in) * min(math.sqrt(self._relative_depth) / 2, 1)
 
     def gain_ceiling(self, layers: list[keras.Layer]) -> float:
         """Returns the factor by which training may raise the output gain of a network of these layers."""
