@@ -1,55 +1,67 @@
-"""The bounds that `python -m train.certify` proves, beside the test error and the plain hold-out bound."""
+"""The bounds that `python -m train.certify` proves, beside the test error and the bound from the test rows."""
 
 import argparse
 import functools
+import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
-from benchmarks import common
-from train.jobs.settings import CertifySettings
-from train.run import command, flags
+import numpy as np
 
-DENSE, CONVNET = "--widths 256 256", "--model convnet --epochs 15 --draws 150000"
-DATA_FREE = "--prior data_free --widths 100 --epochs 40 --batch-size 250 --learning-rate 0.005"
+from benchmarks import common
+from train.run import command
+
+DENSE, CONVNET = "--prior learned --widths 256 256", "--prior learned --model convnet --epochs 15"
+#: The attempts pay for the few architectures that were tried on these examples.
+CODE = "--prior data_free --model tiny --epochs {} --batch-size 64 --attempts 10 --widths 6 8 8"
 #: The data set and the flags of each row.
 ROWS = {
+    "mnist_code": ("mnist", CODE.format(20)),
+    "fashion_code": ("fashion_mnist", CODE.format(40) + " --size 420"),
     "mnist_dense": ("mnist", DENSE),
-    "mnist_data_free": ("mnist", DATA_FREE),
     "mnist_convnet": ("mnist", CONVNET),
     "fashion_dense": ("fashion_mnist", DENSE),
-    "fashion_data_free": ("fashion_mnist", DATA_FREE),
 }
 
 
 def _run(options: argparse.Namespace, name: str) -> dict[str, Any]:
     import nib_tfp
     from train import certify
-    from train.jobs.certified import CertifyJob
 
-    data = common.images(common.source(options, ROWS[name][0]), None)
-    settings = flags.settings(CertifySettings, certify.parser().parse_args(ROWS[name][1].split()))
-    outcome = CertifyJob(settings, data).produce(None)
-    model, card = outcome.shipment.model, outcome.card
-    if ROWS[name][1] == DATA_FREE:  # Only this prior may be certified on the whole training set from outside.
-        start = time.perf_counter()
-        nib_tfp.certify(model, data.train.x, data.train.y)
-        card["seconds_to_certify"] = time.perf_counter() - start
-    return card
+    with tempfile.TemporaryDirectory() as folder:
+        output = (options.exports or Path(folder)) / name
+        certify.main([*ROWS[name][1].split(), "--data", common.source(options, ROWS[name][0]), "--output", str(output)])
+        card = nib_tfp.read_card(output)
+    return {key: card.get(key) for key in ("certificate", "bound", "test_accuracy", "code")}
+
+
+def _seconds(options: argparse.Namespace) -> float:
+    """Returns the time to certify the zoo's tiny classifier on 60,000 examples, from its code."""
+    import nib_tfp
+    from nib_tfp.coding import code
+
+    data, path = common.images(common.source(options, "mnist"), None), "saved_models/mnist_tiny.nib"
+    x, y = (np.concatenate([getattr(split, name) for split in (data.train, data.validation)]) for name in "xy")
+    tiny, start = nib_tfp.Code(code.read(path)[1], nib_tfp.decompress(path)), time.perf_counter()
+    nib_tfp.certify(tiny, x, y)
+    return time.perf_counter() - start
 
 
 def measure(options: argparse.Namespace) -> None:
     from train.run.results import Results
 
     store, rows = Results(options.results / "certificates.json"), []
-    for name in options.only:
+    for name in (name for name in options.only if name in ROWS):
         card = store.get({"data": ROWS[name][0], "flags": ROWS[name][1]}, functools.partial(_run, options, name))
-        terms = card["certificate"]
-        shares = (terms["error_bound"], card["noisy_test_error"], card["holdout_bound"])
-        rows.append(
-            [name, *("–" if s is None else f"{s:.2%}" for s in shares), f"{terms['kl_nats']:,.1f}", terms["examples"]]
-        )
-    common.print_table(["Row", "Bound", "Noisy test error", "Hold-out bound", "KL (nats)", "Examples"], rows)
+        shares = (card["certificate"]["error_bound"], 1 - card["test_accuracy"], card["bound"]["error_bound"])
+        rows.append([name, *(f"{share:.2%}" for share in shares), (card["code"] or {}).get("bytes", "")])
+    common.print_table(["Row", "Bound", "Test error", "Bound from the test rows", "Bytes"], rows)
+    if "time" in options.only:
+        print(f"Certifying 60,000 examples takes {store.get({'part': 'time'}, lambda: _seconds(options)):.1f} s.")
 
 
 if __name__ == "__main__":
-    command.execute(common.parser(__doc__, ROWS), measure, None)
+    parser = common.parser(__doc__, [*ROWS, "time"])
+    parser.add_argument("--exports", type=Path, help="a folder in which to keep the exports")
+    command.execute(parser, measure, None)

@@ -1,6 +1,7 @@
 """What the benchmarks share: flags, the data sets, jobs as the commands build them, and Markdown tables."""
 
 import argparse
+import dataclasses
 import functools
 import importlib
 import importlib.util
@@ -11,8 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from train.data.dataset import Data
+from train.data import splits
+from train.data.dataset import Data, Split
 from train.data.images import load_images
 from train.jobs.settings import ConvnetSettings, TableSettings, VaeSettings
 from train.run import flags
@@ -49,7 +52,18 @@ def table(name: str, seed: int = 0, train_size: int | None = None) -> Data:
 
     with tempfile.TemporaryDirectory() as folder:
         _rows(name).to_csv(path := Path(folder, f"{name}.csv"), index=False)
-        return load_table(path, target=TARGETS[name], ignore=[], task="auto", train_size=train_size, seed=seed)
+        data = load_table(path, target=TARGETS[name], ignore=[], task="auto", train_size=None, seed=seed)
+    parts = (data.train, data.validation, data.test)
+    x = pd.concat([part.x for part in parts])
+    rows = Split(x, np.concatenate([np.asarray(part.y) for part in parts])).take(np.argsort(x.index))
+    # These scores bound nothing, so their test rows are stratified too, which makes few rows say more.
+    y = np.asarray(rows.y)
+    order = splits.stratified_order(y if data.classes else splits.quantile_strata(y), seed)[0]
+    held = round(splits.HELD_OUT_SHARE * len(rows))
+    train, validation, test = map(
+        rows.take, (order[: train_size or -2 * held], order[-2 * held : -held], order[-held:])
+    )
+    return dataclasses.replace(data, train=train, validation=validation, test=test, doubt="they are stratified")
 
 
 def _rows(name: str) -> Any:
@@ -84,6 +98,12 @@ def job(command: str, data: Data, **changes: Any) -> Any:
 
     kind: Any = {"mnist_vae": VaeSettings, "cifar10_convnet": ConvnetSettings, "table": TableSettings}[command]
     return job_for(kind(data=data.name, **{"target": "-"} if kind is TableSettings else {}, **changes), data)
+
+
+def image_mlp(dropout: float = 0) -> Any:
+    from models.mlp import build_mlp
+
+    return build_mlp((28, 28, 1), 10, output_activation="softmax", dropout=dropout)
 
 
 def store(path: Path, name: str, results: Any) -> None:

@@ -61,14 +61,8 @@ def _arrays(options: argparse.Namespace, name: str, train_size: int, scale: floa
     return [scale * data.train.x, data.train.y, scale * data.test.x, data.test.y]
 
 
-def _mlp(dropout: float = 0) -> Any:
-    from models.mlp import build_mlp
-
-    return build_mlp((28, 28, 1), 10, output_activation="softmax", dropout=dropout)
-
-
 def mlp(options: argparse.Namespace, seed: int, scale: float = 1) -> Scores:
-    return _classify(options, _mlp, _arrays(options, "fashion_mnist", 1000, scale), 60, seed)
+    return _classify(options, common.image_mlp, _arrays(options, "fashion_mnist", 1000, scale), 60, seed)
 
 
 def convnet(options: argparse.Namespace, seed: int) -> Scores:
@@ -121,12 +115,14 @@ def regression(options: argparse.Namespace, seed: int) -> Scores:
 def without_validation(options: argparse.Namespace, seed: int) -> Scores:
     """The MLP on Fashion-MNIST at each size, for about as long as suits the plain network, and for longer."""
     found: Scores = {}
-    with np.load(common.source(options, "fashion_mnist")) as file:
-        parts = [file[name] for name in ("x_train", "y_train", "x_test", "y_test")]
-    arrays = [part[..., None] / np.float32(255) if part.ndim > 2 else part.astype("int32") for part in parts]
     for rows, lengths in {100: (10, 100), 1000: (10, 50), 10_000: (5, 20), 60_000: (3, 10)}.items():
+        data = common.images(common.source(options, "fashion_mnist"), rows)
+        # Of all 60,000 images, the reader would keep some for validation.
+        x, y = (np.concatenate([getattr(split, name) for split in (data.train, data.validation)]) for name in "xy")
         for epochs in lengths:
-            scores = _classify(options, _mlp, [arrays[0][:rows], arrays[1][:rows], *arrays[2:]], epochs, seed)
+            scores = _classify(
+                options, common.image_mlp, [x[:rows], y[:rows], data.test.x, np.asarray(data.test.y)], epochs, seed
+            )
             found |= {f"{rows} rows, {epochs} epochs, {name}": scores[name] for name in scores if "nll" in name}
     return found
 
@@ -154,8 +150,8 @@ def outliers(options: argparse.Namespace, seed: int) -> Scores:
 
     (x, y, familiar, _), strange = _arrays(options, "mnist", 10_000), _arrays(options, "fashion_mnist", 1000)[2]
     both, loss = np.concatenate([familiar, strange]), "sparse_categorical_crossentropy"
-    plain, noisy = _pair(options, _mlp, loss, x, y, 20, seed, 64)
-    dropped = _mlp(0.5)
+    plain, noisy = _pair(options, common.image_mlp, loss, x, y, 20, seed, 64)
+    dropped = common.image_mlp(0.5)
     dropped.compile("adam", loss, jit_compile=True, steps_per_execution=16)
     dropped.fit(x, y, 64, 20, verbose=0)
     drawn, sampled = nib_tfp.predict(noisy, both, seed=0), sample_dropout(dropped, both)
@@ -174,7 +170,7 @@ def fine_tuning(options: argparse.Namespace, seed: int) -> Scores:
     import keras
 
     x, y, test_x, test_y = _arrays(options, "mnist", 10_000)
-    backbone = _mlp()
+    backbone = common.image_mlp()
     backbone.compile("adam", "sparse_categorical_crossentropy", jit_compile=True)
     backbone.fit(x[y < 5], y[y < 5], 64, 5, verbose=0)
 

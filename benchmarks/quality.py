@@ -42,12 +42,6 @@ def _images(name: str, rows: int, network: Callable[[float], Any], steps: int, o
     return job
 
 
-def _mlp(dropout: float) -> Any:
-    from models.mlp import build_mlp
-
-    return build_mlp((28, 28, 1), 10, output_activation="softmax", dropout=dropout)
-
-
 def _gru(dropout: float) -> Any:
     """Reads an image row by row."""
     from keras import Input, Sequential, layers
@@ -72,7 +66,7 @@ _GENTLE: dict[str, Any] = {
 TASKS = {
     "vae": Task(_vae),
     "convnet": Task(_convnet, (0.15, 0.3, 1), (0.3, 0.7, 1.5), ((0.3, 0), (0.45, 0), (0.6, 0))),
-    "mlp": Task(functools.partial(_images, "fashion_mnist", 1000, _mlp, 3000)),
+    "mlp": Task(functools.partial(_images, "fashion_mnist", 1000, common.image_mlp, 3000)),
     "diabetes": Task(lambda _: common.job("table", common.table("diabetes"))),
     "breast_cancer": Task(lambda _: common.job("table", common.table("breast_cancer"))),
     # No default was chosen on these.
@@ -80,7 +74,7 @@ TASKS = {
     "lenet": Task(functools.partial(_images, "fashion_mnist", 2000, _lenet, 2500)),
     "co2": Task(lambda _: common.job("table", common.table("co2", train_size=500)), (0.25, 0.5, 1, 2, 4), **_GENTLE),
     "votes": Task(lambda _: common.job("table", common.table("anes96"))),
-    "mnist_30000": Task(functools.partial(_images, "mnist", 30_000, _mlp, 6000), **_GENTLE),
+    "mnist_30000": Task(functools.partial(_images, "mnist", 30_000, common.image_mlp, 6000), **_GENTLE),
 }
 
 

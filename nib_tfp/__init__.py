@@ -6,8 +6,12 @@ from types import ModuleType
 from nib_tfp import capacity, certificates, layers, metrics
 from nib_tfp.accounting.reports import Report, report
 from nib_tfp.accounting.shares import set_capacity
-from nib_tfp.bounds.pac_bayes import Certificate, certify
+from nib_tfp.bounds.fixed import ModelCertificate
+from nib_tfp.bounds.pac_bayes import Certificate
+from nib_tfp.bounds.routes import certify
 from nib_tfp.bounds.training import train_certified
+from nib_tfp.coding.code import Code, decompress
+from nib_tfp.coding.compression import compress
 from nib_tfp.convert.converter import bottleneck
 from nib_tfp.convert.output_scale import adapt
 from nib_tfp.convert.stripping import strip
@@ -21,6 +25,8 @@ __version__ = "0.1.0"
 __all__ = [
     "VAE",
     "Certificate",
+    "Code",
+    "ModelCertificate",
     "Prediction",
     "Report",
     "adapt",
@@ -29,6 +35,8 @@ __all__ = [
     "capacity",
     "certificates",
     "certify",
+    "compress",
+    "decompress",
     "export",
     "layers",
     "load",

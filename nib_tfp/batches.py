@@ -66,6 +66,21 @@ class Examples:
             return self._stream(self.source)
         return (rows(self._held, slice(i, i + batch_size)) for i in range(0, size(self._held), batch_size))
 
+    def repeated(self) -> Iterator[Batch]:
+        """Yields a stream's batches for ever. A generator can be read only once, so its batches are kept."""
+        kept: list[Batch] = []
+        held = 0
+        while self.is_rereadable:
+            yield from self._stream(self.source)
+            getattr(self.source, "on_epoch_end", lambda: None)()
+        for batch in self._stream(self.source):
+            held += _bytes(batch)
+            kept += [batch] * (held < _MOST_BYTES // 4)
+            yield batch
+        if held >= _MOST_BYTES // 4:
+            raise ValueError("The generator ended, and is too long to keep for another pass. Make it repeat.")
+        yield from itertools.cycle(kept)
+
     def counted(self, batch_size: int) -> Iterator[Batch]:
         """Yields `batches` without the rows that have no weight, which may hold any target."""
         return (batch for batch in map(with_weight, self.batches(batch_size)) if size(batch))
@@ -75,7 +90,7 @@ class Examples:
         parts, held = [], 0
         for part in self.counted(sys.maxsize):
             parts.append(part)
-            held += self.is_stream * sum(getattr(array, "nbytes", 0) for array in leaves(part))
+            held += self.is_stream * _bytes(part)
             if held > _MOST_BYTES or len(parts) > 10**6:
                 raise ValueError("This needs all examples in memory, and the data set is too long. Does it repeat?")
         if not parts:
@@ -117,7 +132,11 @@ class Examples:
         return (source[i] for i in (itertools.count() if source.num_batches is None else range(source.num_batches)))
 
     def _stream(self, source: Any) -> Iterator[Batch]:
-        return (self._batch(*keras.utils.unpack_x_y_sample_weight(raw)) for raw in self._iterator(source))
+        for raw in self._iterator(source):
+            batch = self._batch(*keras.utils.unpack_x_y_sample_weight(raw))
+            if not all(len(array.shape) for array in leaves(batch)):
+                raise ValueError("The data set gives single examples. Make it give batches, as with `.batch(32)`.")
+            yield batch
 
     def _batch(self, x: Any, y: Any, weights: Any) -> Batch:
         x, y, weights = _arrays(x), _arrays(y), _arrays(weights)
@@ -223,6 +242,10 @@ def as_tensors(nest: Any) -> Any:
         return keras.ops.convert_to_tensor(dense(array))
 
     return keras.tree.map_structure(convert, nest)
+
+
+def _bytes(nest: Any) -> int:
+    return sum(getattr(array, "nbytes", 0) for array in leaves(nest))
 
 
 def _arrays(nest: Any) -> Any:

@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 #: Prior variances come from this many points, evenly spaced in their logarithm between the two ends.
 GRID_SIZE, GRID_ENDS = 2**14, (1e-20, 1e8)
 
-__all__ = ["kl_inverse", "risk_bound"]
+__all__ = ["binomial_bound", "kl_inverse", "risk_bound"]
 
 
 def kl_inverse(q: float, budget_nats: float) -> float:
@@ -23,6 +25,29 @@ def kl_inverse(q: float, budget_nats: float) -> float:
         divergence = (1 - q) * math.log1p((middle - q) / (1 - middle)) - (q * math.log1p((middle - q) / q) if q else 0)
         low, high = (middle, high) if divergence <= budget_nats else (low, middle)
     return min(1.0, high * (1 + 1e-13)) if budget_nats else low
+
+
+def binomial_bound(errors: int, examples: int, surprise_nats: float) -> float:
+    """Returns the error above which so few `errors` have a chance under exp(-`surprise_nats`): the exact bound.
+
+    >>> round(binomial_bound(0, 100, -math.log(0.05)), 4)
+    0.0295
+    """
+    from scipy.special import gammaln, logsumexp
+
+    if not (0 <= errors <= examples and examples >= 1 and surprise_nats > 0):
+        raise ValueError(
+            f"Expected 0 <= errors <= examples, and a surprise above 0. Received: {errors}, {examples}, {surprise_nats}"
+        )
+    # In logarithms, since a code of a hundred bytes takes the chance below the smallest float.
+    counts = np.arange(errors + 1)
+    ways = gammaln(examples + 1) - gammaln(counts + 1) - gammaln(examples - counts + 1)
+    low, high = 0.0, 1.0
+    while high - low > 1e-12 * high:
+        middle = (low + high) / 2
+        chance = logsumexp(ways + counts * math.log(middle) + (examples - counts) * math.log1p(-middle))
+        low, high = (middle, high) if chance >= -surprise_nats else (low, middle)
+    return min(1.0, high * (1 + 1e-9))
 
 
 def risk_bound(

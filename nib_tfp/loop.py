@@ -15,6 +15,7 @@ import tqdm
 from nib_tfp import backend, batches
 from nib_tfp.accounting import reports
 from nib_tfp.backend import datasets
+from nib_tfp.batches import Examples
 from nib_tfp.fitting.rounds import Rounds, Run, Verdict
 from nib_tfp.fitting.xla import suits_xla
 from nib_tfp.storage import checkpoints
@@ -23,6 +24,8 @@ CHECKPOINT_SECONDS = 2.0
 #: The loop looks at the loss, and can stop or save, after each round. A run has about this many.
 _ROUNDS = 25
 _LONGEST_ROUND = 200
+#: Takes the number of rounds that are done, the last one's loss, and arrays to keep.
+AfterRound = Callable[[int, float, dict[str, Any]], None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,21 +37,25 @@ class Schedule:
     learning_rate: float
     seed: int = 0
     weight_decay: float | None = None
+    rounds: int = _ROUNDS
 
     @property
     def round_steps(self) -> int:
-        return min(math.ceil(self.steps / _ROUNDS), _LONGEST_ROUND)
+        return min(math.ceil(self.steps / self.rounds), _LONGEST_ROUND)
 
 
-def compile_for(model: keras.Model, loss: Any, schedule: Schedule) -> None:
-    """Compiles `model` with the settings that are fastest for it on this machine."""
+def compile_for(
+    model: keras.Model, loss: Any, schedule: Schedule, optimizer: Any = None, xla: bool = True, **rest: Any
+) -> None:
+    """Compiles `model` with the settings that are fastest for it on this machine, and by default with Adam."""
     rate = keras.optimizers.schedules.CosineDecay(schedule.learning_rate, schedule.steps)
     model.compile(
-        keras.optimizers.Adam(rate, weight_decay=schedule.weight_decay),
+        optimizer or keras.optimizers.Adam(rate, weight_decay=schedule.weight_decay),
         loss,
-        jit_compile=not backend.ON_TENSORFLOW or (suits_xla(model) and not backend.is_constrained(model)),
+        jit_compile=not backend.ON_TENSORFLOW or (xla and suits_xla(model) and not backend.is_constrained(model)),
         # Keras cannot run several steps at once on replicas.
         steps_per_execution=1 if backend.has_strategy() else schedule.round_steps,
+        **rest,
     )
     model.optimizer.build(model.trainable_variables)
 
@@ -62,11 +69,21 @@ def fit(
     validate: Callable[[], Verdict] | None = None,
     tensorboard: str | None = None,
     progress: bool = False,
-) -> None:
-    """Trains a model from `compile_for`. With `validate`, it ends on the weights of the round that scored lowest."""
-    rows, epochs = batches.size(x), math.ceil(schedule.steps / schedule.round_steps)
-    run = Run(rows, min(schedule.batch_size, rows), schedule.round_steps, epochs, learning_rate=schedule.learning_rate)
+    after_round: AfterRound | None = None,
+) -> dict[str, Any]:
+    """Trains a model from `compile_for`. With `validate`, it ends on the weights of the round that scored lowest.
+
+    `x` may be `Examples`. Returns the state that `after_round` keeps, which checkpoints hold too.
+    """
+    data = x if isinstance(x, Examples) else Examples(x, y)
+    rows, epochs = (
+        None if data.is_stream else batches.size(data.start(0)),
+        math.ceil(schedule.steps / schedule.round_steps),
+    )
+    batch_size = min(schedule.batch_size, rows or schedule.batch_size)
+    run = Run(rows, batch_size, schedule.round_steps, epochs, learning_rate=schedule.learning_rate)
     supervisor = _Supervisor(run, schedule, checkpoint, validate, tensorboard)
+    supervisor.after_round = after_round
     supervisor.state = checkpoints.read(checkpoint, checkpoints.state(model)) if checkpoint else {}
     done = int(model.optimizer.iterations.numpy())
     with tqdm.tqdm(total=schedule.steps, initial=done, unit="step", mininterval=1, disable=not progress) as bar:
@@ -75,7 +92,7 @@ def fit(
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Your input ran out of data")  # The last round may be short.
                 model.fit(
-                    _batches(x, y, schedule, done),
+                    _batches(data, schedule, done),
                     steps_per_epoch=schedule.round_steps,
                     epochs=epochs,
                     initial_epoch=done // schedule.round_steps,
@@ -85,20 +102,31 @@ def fit(
                 )
         else:
             supervisor.restore(model)
+    return supervisor.state
 
 
-def _batches(x: Any, y: np.ndarray | None, schedule: Schedule, start: int) -> Any:
-    """Returns the batches from step `start` on. Each depends on the seed and its step alone."""
-    count = batches.size(x)
+def _batches(data: Examples, schedule: Schedule, start: int) -> Any:
+    """Returns the batches from step `start` on. Of arrays, each depends on the seed and its step alone."""
+    if datasets.is_dataset(data.source) and data.class_weight is None:
+        return data.source.repeat()
+    if data.is_stream:
+        return (keras.utils.pack_x_y_sample_weight(*batch) for batch in data.repeated())
+    arrays = data.start(0)[0]
+    count = batches.size(arrays)
     size = min(schedule.batch_size, count)
     random = np.random.default_rng(schedule.seed)
     passes = [random.permutation(count).astype("int32") for _ in range(math.ceil(schedule.steps * size / count))]
     order = np.concatenate(passes)[: schedule.steps * size].reshape(-1, size)
-    return datasets.in_order((x,) if y is None else (x, y), order[start:])
+    if all(isinstance(array, np.ndarray) for array in batches.leaves(arrays)):
+        return datasets.in_order(
+            tuple(arrays[: 1 if arrays.y is None else 2 if arrays.weights is None else 3]), order[start:]
+        )
+    return (keras.utils.pack_x_y_sample_weight(*batches.rows(arrays, rows)) for rows in order[start:])
 
 
 class _Supervisor(Rounds):
     bar: tqdm.tqdm
+    after_round: AfterRound | None
 
     def __init__(
         self,
@@ -118,6 +146,8 @@ class _Supervisor(Rounds):
         if not math.isfinite(logs["loss"]):
             raise FloatingPointError(f"The loss became {logs['loss']} by step {step}. Try a lower learning rate.")
         super().on_epoch_end(epoch, logs)
+        if self.after_round:
+            self.after_round(epoch + 1, logs["loss"], self.state)
         if self.writer:
             self._log(step, logs["loss"])
         if self.checkpoint and (step == self.schedule.steps or time.monotonic() > self.saved_at + CHECKPOINT_SECONDS):

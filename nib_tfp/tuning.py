@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import keras_tuner
+import numpy as np
 
 from nib_tfp.accounting import shares
 from nib_tfp.arguments import positive
@@ -53,6 +54,9 @@ class CapacityHyperModel(keras_tuner.HyperModel):
         super().__init__(name="capacity")
         if isinstance(build, keras.Model) or not callable(build):
             raise ValueError("`build` must be a function that returns a new compiled model: each trial needs its own.")
+        for name, ends in (("prices", prices), ("prior_scales", prior_scales)):
+            if ends is not None and np.shape(ends) != (2,):
+                raise ValueError(f"`{name}` must be a range `(low, high)`. Received: {name}={ends!r}")
         self.ranges = (
             {"bits": _range("bits", min_bits, max_bits)} if prices is None else {"price": _range("price", *prices)}
         )

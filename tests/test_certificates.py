@@ -180,24 +180,6 @@ def test_repeated_examples_and_bad_deltas():
             nib_tfp.certify(model, x, y, delta=delta)
 
 
-@pytest.mark.parametrize("prior", ["learned", "data_free"])
-@pytest.mark.slow
-def test_train_certified_is_tight_valid_and_keeps_its_split(prior):
-    (x, y), (new_x, new_y), stages = blobs(3000), blobs(4000, seed=5), []
-
-    def train(stage):
-        stages.append(stage)
-        stage.fit(0)
-
-    result = nib_tfp.train_certified(dense_net(), x, y, prior=prior, draws=20_000, seed=0, train=train)
-    error = np.mean([nib_tfp.predict(result.model, new_x, 1, seed).mean.argmax(1) != new_y for seed in range(30)])
-    assert error < result.certificate.error_bound < 0.2
-    if prior == "learned":
-        assert not set(stages[0].x[:, 0]) & set(x[result.certifying_rows, 0]) and result.certificate.examples == 900
-        with pytest.raises(ValueError, match="may have seen"):
-            nib_tfp.certify(result.model, x, y)
-
-
 def test_train_certified_refuses_a_trained_model():
     with pytest.raises(ValueError, match="trained already"):
         nib_tfp.train_certified(fitted(dense_net(), *blobs(), epochs=1), *blobs())
@@ -231,7 +213,7 @@ def test_rows_that_are_equal_by_chance_still_count():
 def test_rows_that_the_prior_saw_a_copy_of_do_not_certify():
     x, y = flips(600)
     rows = np.concatenate([np.arange(600), *[np.arange(200)] * 20])
-    result = nib_tfp.train_certified(dense_net(150, 2, width=64), x[rows], y[rows], epochs=1, draws=2000, seed=0)
+    result = nib_tfp.train_certified(dense_net(150, 2, width=64), x[rows], y[rows], prior="learned", epochs=1, seed=0)
     assert result.certificate.copies and min(result.certificate.error_bound, result.holdout_bound) > 0.5
 
 

@@ -132,7 +132,7 @@ def test_certifying_a_table():
     )
     certify.main(["--data", "houses.csv", "--target", "Price", "--ignore", "Id", "--widths", "16", "--steps", "300"])
     card = nib_tfp.read_card("saved_models/houses_certified")
-    assert card["noisy_test_error"] < card["certificate"]["error_bound"] < 0.25
+    assert 1 - card["test_accuracy"] < card["certificate"]["error_bound"] < 0.25
     predict.main(["saved_models/houses_certified", "houses.csv"])
     assert set(pd.read_csv("predictions.csv")["prediction"]) == {"dear", "cheap"}
 

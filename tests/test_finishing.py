@@ -246,10 +246,12 @@ def test_the_loading_line_for_legacy_keras(tmp_path):
     python("-c", f"import keras; {line}.get_layer('encoder')", cwd=ROOT, TF_USE_LEGACY_KERAS="1")
 
 
-def test_the_command_does_not_certify_copies(capsys):
+@pytest.mark.slow
+def test_the_command_does_not_certify_copies():
     rows = pd.DataFrame(normal(200, 20)).assign(y=np.random.default_rng(1).choice(["heads", "tails"], 200))
     pd.concat([rows] * 10).to_csv("rows.csv", index=False)
-    assert "copies" in refusal(certify.main, ["--data", "rows.csv", "--target", "y"], capsys)
+    certify.main(["--data", "rows.csv", "--target", "y", "--prior", "learned", "--steps", "200"])
+    assert nib_tfp.read_card("saved_models/rows_certified")["certificate"]["error_bound"] > 0.5
 
 
 @pytest.mark.slow

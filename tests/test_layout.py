@@ -14,7 +14,7 @@ ORDER = [
     *("nib_tfp." + name for name in ["layers.noise", "layers.planning", "layers", "draws", "tables", "accounting"]),
     *(
         "nib_tfp." + name
-        for name in ["fitting", "uncertainty", "vae", "convert", "storage", "loop", "bounds", "tuning"]
+        for name in ["fitting", "uncertainty", "vae", "convert", "storage", "loop", "coding", "bounds", "tuning"]
     ),
     *("nib_tfp." + name for name in ["free_energy.theory", "free_energy.targets", "free_energy.estimation"]),
     *["nib_tfp.free_energy.search", "nib_tfp.free_energy", "nib_tfp", "models"],

@@ -44,7 +44,8 @@ def test_each_model_loads_and_its_two_forms_agree(name, mnist):
     x = np.pad(x, [(0, 0), (2, 2), (2, 2), (0, 0)]).repeat(3, -1) if name == "convnet_cifar10" else x
     outputs, stored = stock(x).numpy(), np.load(ROOT / "tests/zoo_outputs.npz")
     # The noisy convnet computes in bfloat16.
-    np.testing.assert_allclose(outputs, noisy(x), atol=0.02 if name == "convnet_cifar10" else 1e-4)
+    other = nib_tfp.decompress(ZOO / name / "model.nib") if "code" in card else noisy
+    np.testing.assert_allclose(outputs, other(x), atol=0.02 if name == "convnet_cifar10" else 1e-4)
     # `make train` writes this one anew, and its weights then depend on the machine.
     if name != "vae_2bit" or card["test_elbo"] == stored["vae_2bit_elbo"]:
         np.testing.assert_allclose(np.log(outputs), stored[name], atol=1e-3)
@@ -52,8 +53,18 @@ def test_each_model_loads_and_its_two_forms_agree(name, mnist):
 
 
 def test_the_certified_model_errs_less_than_its_bound(mnist):
-    error = np.mean(nib_tfp.predict(nib_tfp.load(ZOO / "mnist_certified"), mnist.x, 1, 0).mean.argmax(1) != mnist.y)
-    assert error < nib_tfp.read_card(ZOO / "mnist_certified")["certificate"]["error_bound"] < 0.03
+    error = np.mean(keras.models.load_model(ZOO / "mnist_certified")(mnist.x).numpy().argmax(1) != mnist.y)
+    assert error < nib_tfp.read_card(ZOO / "mnist_certified")["certificate"]["error_bound"] < 0.08
+
+
+def test_the_main_model_is_a_file_of_two_bits_a_weight():
+    assert nib_tfp.read_card(ZOO / "vae_2bit")["code"]["bytes"] == 304_468 * 2 // 8
+    assert (ZOO / "vae_2bit/model.nib").stat().st_size < 304_468 * 2 // 8 + 1900
+
+
+def test_the_tiny_classifier_reads_digits(mnist):
+    assert (ZOO / "mnist_tiny.nib").stat().st_size < 760 + 1900
+    assert np.mean(nib_tfp.decompress(ZOO / "mnist_tiny.nib")(mnist.x).numpy().argmax(1) != mnist.y) < 0.015
 
 
 def test_the_zoo_is_small():

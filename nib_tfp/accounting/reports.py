@@ -52,6 +52,8 @@ class Report:
     declared: dict[str, str] = dataclasses.field(default_factory=dict)
     #: Whether the total was learned from the data. It is then this run's description length, and no cap.
     learned: bool = False
+    #: Whether the next `fit` is the first to learn it.
+    will_learn: bool = False
 
     @property
     def parameters(self) -> int:
@@ -79,7 +81,7 @@ class Report:
                 row.origin == "trained" for row in self.layers
             ),
             **{doubt: True for row in self.layers if (doubt := PRIORS[row.prior].doubt)},
-            "it was learned from the data": self.learned,
+            "the bits were learned from the data": self.learned,
             "the capacity is infinite": math.isinf(self.nominal_bits),
         }
         return [reason for reason, holds in reasons.items() if holds]
@@ -134,7 +136,9 @@ class Report:
         if self.declared:
             lines.append(f"Declared to come from other data: {some(list(self.declared))}")
         if self.learned:
-            lines.append(f"Description length: {math.ceil(self.nominal_bits):,} bits, as learned in this run.")
+            lines.append(f"Description length: {self.nominal_bits:,.0f} bits, as learned in this run.")
+        if self.will_learn:
+            lines.append("`fit` will learn the bits, and their total is then no cap. For one, pass `total_bits`.")
         if self.guaranteed:
             beyond = ", beyond what the declared values knew" * self.pretrained
             lines.append(
@@ -167,6 +171,7 @@ def report(model: keras.Layer, train_size: int | None = None) -> Report:
         next((w.options.train_size for w in weights), None) if train_size is None else count("train_size", train_size),
         {item.name: item.kind for item in found.declared},
         Learning.PRICED in sources or (Learning.SHARED in sources and not shares.fills_total(model)),
+        Learning.TO_PRICE in sources,
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from nib_tfp import arguments
 from nib_tfp.graph import structure
 from nib_tfp.layers import Noisy
-from nib_tfp.layers.noise.rates import MOST_BITS
+from nib_tfp.layers.noise.rates import MOST_BITS, Rates
 from nib_tfp.layers.noise.weight import SHARE_BITS, Learning, NoisyWeight
 from nib_tfp.layers.noisy import noisy_weights, output_scales
 
@@ -25,8 +25,8 @@ def set_capacity(model: keras.Model, bits: Bits | None = None, total_bits: float
 
     Give `bits` per parameter, as one number or by layer name, or `total_bits` for the whole model. A total is shared
     by a fixed rule, with more bits per weight where the fan-in is small. Adding noise to a trained model
-    lowers what a new draw reveals, but does not make its means forget. Bits that were being learned are fixed from
-    here on.
+    lowers what a new draw reveals, but does not make its means forget. The bits that it sets are no longer learned;
+    layers that it does not name stay as they are.
 
     >>> import nib_tfp
     >>> model = keras.Sequential([keras.Input((4,)), nib_tfp.layers.NoisyDense(2)])
@@ -115,7 +115,7 @@ def variables_by_name(model: keras.Layer, names: Collection[str]) -> dict[str, s
     found: dict[str, set[int]] = {}
     layers = [(layer, layer.weights) for layer in structure.walk(model)]
     for layer, weights in [*layers, *structure.owners(model)]:
-        if weights:
+        if weights and not isinstance(layer, Rates):
             found.setdefault(layer.name, set()).update(id(weight) for weight in weights)
     if unknown := [name for name in names if name not in found]:
         raise ValueError(f"No layer with weights is named {unknown}. Choose from: {', '.join(list(found)[:60])}")
@@ -123,19 +123,22 @@ def variables_by_name(model: keras.Layer, names: Collection[str]) -> dict[str, s
 
 
 def _share(weights: list[NoisyWeight], total_bits: float, stored: int) -> dict[int, float]:
-    from scipy.optimize import brentq
-
     if total_bits <= stored:
         raise ValueError(
             f"The numbers stored without noise alone take {stored} bits. Received: total_bits={total_bits}"
         )
-    sizes = np.array([weight.size for weight in weights])
-    ratios = np.log([weight.share for weight in weights])
+    sizes, ratios = np.array([(weight.size, weight.share) for weight in weights]).T
+    return dict(enumerate(water_filled(sizes, ratios, total_bits - stored, 2 * MOST_BITS).tolist()))
+
+
+def water_filled(sizes: np.ndarray, ratios: np.ndarray, total: float, most: float) -> np.ndarray:
+    """Returns bits per weight, up to `most`, from one factor on these signal-to-noise ratios that spends `total`."""
+    from scipy.optimize import brentq
 
     def bits_at(level: float) -> np.ndarray:
-        return np.logaddexp(0, level + ratios) / (2 * math.log(2))
+        return np.minimum(np.logaddexp(0, level + np.log(ratios)) / (2 * math.log(2)), most)
 
     # A hair under the total, so that rounding never exceeds it.
-    budget = (total_bits - stored) * (1 - 1e-12)
-    level = brentq(lambda level: sizes @ bits_at(level) - budget, -700, 2 * budget / sizes.sum() + 50, xtol=1e-14)
-    return dict(enumerate(bits_at(level).tolist()))
+    budget = min(total, most * sizes.sum()) * (1 - 1e-12)
+    top = 2 * budget / sizes.sum() + 50 - min(0, math.log(ratios.min()))
+    return bits_at(brentq(lambda level: sizes @ bits_at(level) - budget, -700, top, xtol=1e-14))

@@ -30,6 +30,6 @@ def in_order(arrays: tuple[Any, ...], order: np.ndarray) -> Any:
         return (keras.tree.map_structure(operator.itemgetter(rows), arrays) for rows in order)
     tf = backend.tf
     with tf.device("CPU"):
-        tensors = tf.nest.map_structure(tf.constant, arrays)
+        tensors = tf.nest.map_structure(tf.constant, keras.tree.lists_to_tuples(arrays))
     indices = tf.data.Dataset.from_tensor_slices(order)
     return indices.map(lambda rows: tf.nest.map_structure(lambda t: tf.gather(t, rows), tensors)).prefetch(4)

@@ -1,7 +1,6 @@
 """Measuring a noisy classifier's error over many independent draws, in a few passes over the data."""
 
 import math
-from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import keras
@@ -34,15 +33,15 @@ def measure_error(
     outputs: str | None,
     draws: int | None,
     seed_word: int,
-    without: Collection[bytes] | None = None,
+    distinct: bool = False,
 ) -> Measurement:
     """Returns the error when each example, or each equal group of them, gets a draw of its own.
 
     The groups' errors are then independent, lie in [0, 1], and average to the error over all draws and examples.
-    With `without`, rows count only if their `row_keys` are not in it, and equal ones count once.
+    With `distinct`, equal rows count once.
     """
     kind, units = evidence.classifier(model, data, outputs)
-    examples = sum(len(labels) for _, labels in evidence.chunks(data, units, evidence.CHUNK, without))
+    examples = sum(len(labels) for _, labels in evidence.chunks(data, units, evidence.CHUNK, distinct))
     layers, dense = structure.find(model, Stochastic), exact_per_example(model)
     is_exact = len(dense) == len(structure.find(model, Noisy))
     wanted = draws or (CHEAP_DRAWS if is_exact else COSTLY_DRAWS)
@@ -62,7 +61,7 @@ def measure_error(
 
     run = backend.compiled(mistakes, xla=all(layer.supports_jit for layer in structure.walk(model)))
     total = seen = next_draw = 0
-    for inputs, labels in evidence.chunks(data, units, groups * group, without):
+    for inputs, labels in evidence.chunks(data, units, groups * group, distinct):
         count = len(labels)
         # Label -1 marks padding, which is never wrong.
         index = np.minimum(np.arange(groups * group), count - 1).reshape(groups, group)

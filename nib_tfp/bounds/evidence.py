@@ -1,15 +1,15 @@
 """The examples behind a certificate: their labels, and which of them are copies."""
 
 import collections
-import hashlib
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
 from nib_tfp import batches, likelihoods
+from nib_tfp.accounting.seen import row_keys
 from nib_tfp.backend import datasets
 from nib_tfp.batches import Examples
 from nib_tfp.likelihoods.classes import Classifier
@@ -42,12 +42,12 @@ def classifier(model: keras.Model, data: Examples, outputs: str | None) -> tuple
     if not isinstance(kind, Classifier):
         raise ValueError(
             f"A certificate bounds a classifier's error, and '{model.name}' looks like a regression. If it classifies, "
-            'compile it with a cross-entropy loss, or pass outputs="logits".'
+            'compile it with a cross-entropy loss, or pass outputs="logits". If not, pass a `tolerance`.'
         )
     return kind.for_one_label(units), units
 
 
-def count_copies(data: Examples, units: int, independent: bool) -> collections.Counter[bytes]:
+def count_copies(data: Examples, units: int | None, independent: bool) -> collections.Counter[bytes]:
     """Returns how often each of the `row_keys` comes, after checking the labels and that no set is simply repeated."""
     copies: collections.Counter[bytes] = collections.Counter()
     count = 0
@@ -63,29 +63,17 @@ def count_copies(data: Examples, units: int, independent: bool) -> collections.C
     return copies
 
 
-def row_keys(inputs: Any) -> Iterator[bytes]:
-    """Yields a hash of each row, as a network in float32 sees it."""
-    for start in range(0, batches.size(inputs), CHUNK):
-        arrays = batches.leaves(batches.dense(batches.rows(inputs, slice(start, start + CHUNK))))
-        arrays = [array.astype("float32") + 0 if array.dtype.kind == "f" else array for array in arrays]
-        for row in zip(*arrays, strict=True):
-            parts = (np.asarray(part) for part in row)
-            yield hashlib.sha1(
-                b"".join(repr(p.tolist()).encode() if p.dtype.kind in "OSU" else p.tobytes() for p in parts)
-            ).digest()
-
-
-def chunks(
-    data: Examples, units: int, size: int, without: Collection[bytes] | None = None
-) -> Iterator[tuple[Any, np.ndarray]]:
-    """Yields inputs and class indices, `size` at a time however the source is batched."""
+def chunks(data: Examples, units: int | None, size: int, distinct: bool = False) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yields inputs and class indices, or without `units` targets, `size` at a time however the source is batched."""
     held: list[Any] = []
-    seen = set(without or ())
+    seen: set[bytes] = set()
     for inputs, labels, _ in data.counted(size):
         if labels is None:
             raise ValueError("A certificate needs labels. Pass `y`, or a data set of (x, y) batches.")
-        part = (batches.dense(inputs), likelihoods.class_indices(batches.dense(labels), (batches.size(inputs), units)))
-        held.append(part if without is None else batches.rows(part, first_copies(inputs, seen)))
+        labels = batches.dense(labels)
+        targets = likelihoods.class_indices(labels, (batches.size(inputs), units)) if units else np.asarray(labels)
+        part = (batches.dense(inputs), targets)
+        held.append(batches.rows(part, first_copies(inputs, seen)) if distinct else part)
         while sum(len(part[1]) for part in held) >= size:
             whole = batches.join(held)
             yield batches.rows(whole, slice(size))
@@ -101,3 +89,15 @@ def first_copies(inputs: Any, seen: set[bytes]) -> np.ndarray:
         firsts.append(key not in seen)
         seen.add(key)
     return np.array(firsts, bool)
+
+
+def percents(bound: float, confidence: float) -> tuple[str, str]:
+    """Returns both as text, each rounded so that the claim stays true."""
+    return f"{math.ceil(bound * 1e4) / 100:.2f}%", f"{math.floor(confidence * 1e8 + 1e-6) / 1e6:.10g}%"
+
+
+def copies_note(copies: int) -> str:
+    return (
+        f"{copies:,} rows equal another, so this is the larger of the bounds with and without them. "
+        "Remove copies first; if the rows are equal by chance, declare them independent."
+    )

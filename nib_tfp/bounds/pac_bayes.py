@@ -4,8 +4,6 @@ import dataclasses
 import hashlib
 import math
 import secrets
-from collections.abc import Set
-from typing import Any
 
 import keras
 import numpy as np
@@ -18,7 +16,6 @@ from nib_tfp.draws import seed_word_for
 from nib_tfp.graph import fingerprints
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.messages import some
-from nib_tfp.tables import columns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,69 +55,23 @@ class Certificate:
         return self.error_bound >= 1 - 1 / self.classes
 
     def __str__(self) -> str:
-        bound = f"{math.ceil(self.error_bound * 1e4) / 100:.2f}%"
-        confidence = f"{math.floor(self.confidence * 1e8 + 1e-6) / 1e6:.10g}%"
+        bound, confidence = evidence.percents(self.error_bound, self.confidence)
         claim = f"With {confidence} confidence, the noisy network's error on new data is at most {bound}."
         if self.vacuous:
             claim = f"The bound is vacuous: {bound} is no better than guessing. Try fewer bits, or train_certified."
         if self.copies:
-            claim += (
-                f"\n{self.copies:,} rows equal another, so this is the larger of the bounds with and without them. "
-                "Remove copies first; if the rows are equal by chance, declare them independent."
-            )
+            claim += f"\n{evidence.copies_note(self.copies)}"
         return (
             f"{claim}\nEmpirical error {self.empirical_error:.2%} on {self.examples:,} examples, over {self.draws:,} "
             f"draws; KL {self.kl_nats:,.1f} nats.\nThe bound is on the error averaged over fresh draws of the weights, "
-            "on data drawn like the training data.\nIt covers neither the mean weights nor any one draw."
+            "on data drawn like the training data.\nIt covers neither the mean weights nor any one draw. "
+            "For the model that you ship, certify a code or held-out rows."
         )
-
-
-def certify(
-    model: keras.Model,
-    x: Any,
-    y: Any = None,
-    *,
-    delta: float = 0.025,
-    delta_draws: float = 0.01,
-    draws: int | None = None,
-    attempts: int = 100,
-    seed: int | None = None,
-    outputs: str | None = None,
-    independent: bool = False,
-) -> Certificate:
-    """Returns a `Certificate` for a noisy classifier from its training data, or refuses where none would be valid.
-
-    Args:
-        x, y: Independent examples, in any form that `fit` takes but a generator. Rows of weight 0 are left out, and
-            all others count once.
-        delta, delta_draws: The chances that the examples, or the draws, mislead.
-        draws: How many draws to measure, at least. By default 150,000 for dense networks, and else 10,000.
-        attempts: The bound stays valid if you pick the best of this many certificates.
-        seed: Makes the result repeatable. The draws follow the weights too, so that no other model meets the same.
-        outputs: As in `predict`.
-        independent: Declares that equal rows are chance and not copies, as in a table with few possible rows.
-
-    >>> from nib_tfp.layers import NoisyDense
-    >>> x = np.random.default_rng(0).normal(size=(500, 2))
-    >>> untrained = keras.Sequential([keras.Input((2,)), NoisyDense(2, activation="softmax", bits=0.001)])
-    >>> certify(untrained, x, x[:, 0] > 0, seed=0).vacuous
-    True
-    """
-    weights = noisy_weights(model)
-    if not weights:
-        raise ValueError(f"Model '{model.name}' has no noise. Train nib_tfp.bottleneck(model), or use train_certified.")
-    if improper := [weight.name for weight in weights if not weight.options.prior_type.is_proper]:
-        raise ValueError(f'The prior of {some(improper)} is improper, so there is no KL. Train with prior="capped".')
-    settings = Settings(delta, delta_draws, draws, attempts, seed, outputs, independent)
-    data = Examples(columns.for_model(model, x), y)
-    kl_nats = grid_kl_nats(model)
-    exposure.check(model, evidence.first_inputs(data)).require_none()
-    return issue(model, data, kl_nats, settings)
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The checked arguments of `certify`."""
+    """The checked arguments of `certify` for fresh draws."""
 
     delta: float
     delta_draws: float
@@ -150,20 +101,22 @@ def grid_kl_nats(model: keras.Model) -> float:
     return total
 
 
-def issue(
-    model: keras.Model, data: Examples, kl_nats: float, settings: Settings, seen_by_prior: Set[bytes] = frozenset()
-) -> Certificate:
-    """Returns the certificate for a KL whose prior the caller vouches for, given the `row_keys` that the prior saw.
+def for_draws(model: keras.Model, data: Examples, settings: Settings) -> Certificate:
+    """Returns the certificate of a noisy model, from its training data.
 
     Equal rows may be copies, which are no new evidence, or chance, and then leaving them out would bias the sample.
     The larger of the two bounds holds either way.
     """
+    if improper := [weight.name for weight in noisy_weights(model) if not weight.options.prior_type.is_proper]:
+        raise ValueError(f'The prior of {some(improper)} is improper, so there is no KL. Train with prior="capped".')
+    kl_nats = grid_kl_nats(model)
+    exposure.check(model, evidence.first_inputs(data)).require_none()
     counts = evidence.count_copies(data, evidence.classifier(model, data, settings.outputs)[1], settings.independent)
-    copies = 0 if settings.independent else counts.total() - len(counts.keys() - seen_by_prior)
+    copies = 0 if settings.independent else counts.total() - len(counts)
     found = []
-    for without in (None, seen_by_prior) if copies else (None,):
+    for distinct in (False, True) if copies else (False,):
         error, draws, examples, classes = error_rates.measure_error(
-            model, data, settings.outputs, settings.draws, _seed_word(model, settings.seed), without
+            model, data, settings.outputs, settings.draws, _seed_word(model, settings.seed), distinct
         )
         confidence = (settings.delta, settings.delta_draws, int(settings.attempts))
         found.append(Certificate(error, draws, kl_nats, examples, *confidence, classes, copies))

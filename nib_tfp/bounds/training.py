@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -13,19 +14,22 @@ from nib_tfp import arguments, batches, certificates, likelihoods, loop
 from nib_tfp.accounting import exposure
 from nib_tfp.backend import Tensor
 from nib_tfp.batches import Examples
-from nib_tfp.bounds import evidence, objective, pac_bayes
-from nib_tfp.bounds.pac_bayes import Certificate
+from nib_tfp.bounds import evidence, fixed
+from nib_tfp.bounds.fixed import ModelCertificate
+from nib_tfp.bounds.routes import for_code
+from nib_tfp.coding.code import Code
+from nib_tfp.coding.compression import fulfil, outline_of
+from nib_tfp.coding.request import Request
 from nib_tfp.convert.converter import bottleneck
-from nib_tfp.convert.stripping import strip
+from nib_tfp.convert.stripping import for_export
 from nib_tfp.draws import seed_word_for
 from nib_tfp.graph import copying, structure
 from nib_tfp.layers import Noisy
-from nib_tfp.layers.noise.weight import TRAINED
-from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.layers.planning import origin, plan
 
-#: The noise around a learned prior, as a share of each tensor's size: too small to cost accuracy.
-_POSTERIOR_NOISE = 0.03
+#: The search starts at this many bits for each example, and moves by this factor. It ends at once if that size's bound
+#: is this many times the other route's.
+_FIRST_BITS, _SIZE_STEP, _HOPELESS = 0.04, 1.4, 1.5
 _LEAST_STEPS = 1000
 #: With fewer rows than this that repeat no other, a bound is not worth training for.
 _LEAST_NEW_ROWS = 30
@@ -55,122 +59,174 @@ class Stage:
 class CertifiedModel:
     """What `train_certified` returns."""
 
+    #: A stock Keras model, which the certificate covers.
     model: keras.Model
-    certificate: Certificate
-    #: The rows that the prior never saw, on which the certificate rests.
+    certificate: ModelCertificate
+    #: The rows on which the certificate rests.
     certifying_rows: np.ndarray
-    #: For comparison: the plain hold-out bound of the learned prior's mean weights, on those rows.
+    #: The bound of the route with held-out rows, if that was tried.
     holdout_bound: float | None
+    #: The code that `model` is decoded from, if that route won.
+    code: Code | None = None
 
 
 def train_certified(
-    model: keras.Model,
+    model: keras.Model | Sequence[keras.Model],
     x: Any,
     y: Any = None,
     *,
-    prior: str = "learned",
+    prior: str | None = None,
     prior_share: float = 0.7,
+    size: int | None = None,
     epochs: int = 30,
+    steps: int | None = None,
     batch_size: int = 128,
     learning_rate: float = 2e-3,
-    delta: float = 0.025,
-    delta_draws: float = 0.01,
+    delta: float = fixed.DELTA,
+    delta_draws: float = 0.0,
     draws: int | None = None,
+    attempts: int = 1,
     pretrained: bool = False,
     seed: int | None = None,
     outputs: str | None = None,
     train: Callable[[Stage], None] | None = None,
     independent: bool = False,
+    checkpoints: Path | None = None,
 ) -> CertifiedModel:
-    """Trains a copy of a plain, untrained classifier under the bound, and returns its `.model` and `.certificate`.
+    """Trains copies of a plain, untrained classifier, and returns the stock `.model` with the tightest `.certificate`.
 
     Args:
+        model: One architecture, or several to choose from. The bound pays for each choice of architecture and route.
         x, y: As in `certify`. They must fit in memory.
-        prior: "learned" trains the prior on a random `prior_share` of the examples and certifies on the rest.
-            "data_free" centres it on the initial weights and certifies on all.
-        epochs: Passes over the data; small data sets get more, up to 1,000 steps.
+        prior: The route; by default the better of both. "learned" trains on a random `prior_share` of the examples,
+            and holds the rest out. "data_free" trains a code on all, and bounds its model by the code's length.
+        size: The code's bytes, which chooses that route. By default the size that gives the lowest bound.
+        epochs: Passes over the data; small data sets get more, up to 1,000 steps. `steps` replaces it.
+        learning_rate: For the route with held-out rows.
+        delta_draws, draws: A fixed model needs no draws, so `delta_draws` is added to `delta`, and `draws` is unused.
+        attempts: The number of calls of which you may pick the best.
         pretrained: Declares that the model's weights and preprocessing came from other data, and keeps them.
-        train: Runs each `Stage` in place of its `fit`, for example to add checkpoints.
+        train: Runs each `Stage` of the route with held-out rows, in place of its `fit`.
+        checkpoints: A folder from which the same call resumes after a stop. Progress is then shown.
 
-    The other arguments are those of `certify`. The certificate is for one call: to pick the best of k calls, divide
-    `delta` and `delta_draws` by k.
+    The other arguments are those of `certify`.
 
     >>> x = np.random.default_rng(0).normal(size=(2000, 2))
     >>> model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, activation="softmax")])
     >>> train_certified(model, x, x[:, 0] > 0, seed=0).certificate.error_bound < 0.1
     True
     """
-    settings = pac_bayes.Settings(delta, delta_draws, draws, 1, seed, outputs, independent)
-    if prior not in ("learned", "data_free") or not 0 < prior_share < 1:
+    if prior not in (None, "learned", "data_free") or not 0 < prior_share < 1 or (size and prior == "learned"):
         raise ValueError(
-            f'Expected prior "learned" or "data_free", and 0 < prior_share < 1. Received: {prior!r}, {prior_share}'
+            'Expected prior "learned", without a size, or "data_free"; and 0 < prior_share < 1. '
+            f"Received: {prior!r}, {size}, {prior_share}"
         )
+    models, data = list(model) if isinstance(model, Sequence) else [model], Examples(x, y)
+    holds_out, codes = prior != "data_free" and not size, prior != "learned"
+    choices = arguments.count("attempts", attempts) * len(models) * (holds_out + codes)
+    claim = fixed.Claim(delta + delta_draws, choices, independent=independent)
     epochs, batch_size = arguments.count("epochs", epochs), arguments.count("batch_size", batch_size)
-    if likelihoods.only(model, outputs) is likelihoods.UNKNOWN and not structure.is_graph(model):
-        raise ValueError(f'Say what \'{model.name}\' returns: pass outputs="logits" or outputs="probabilities".')
-    kind, units = evidence.classifier(model, data := Examples(x, y), outputs)
-    count = evidence.count_copies(data, units, independent).total()
-    x, y, _ = batches.dense(data.whole())
-    y = likelihoods.class_indices(y, (count, units)).astype("int32")
-    random = np.random.default_rng(seed)
     if seed is not None:
         keras.utils.set_random_seed(seed)
-    start = _starting_point(model, pretrained, evidence.first_inputs(data))
-    boundary = round(count * prior_share) if prior == "learned" else 0
-    if prior == "learned" and not 0 < boundary < count:
-        raise ValueError(f"{count} examples are too few to split at prior_share={prior_share}.")
-    prior_rows, rows = np.split(random.permutation(count), [boundary])
-    held_x, held_y = batches.rows((x, y), rows)
-    seen_by_prior = set(evidence.row_keys(batches.rows(x, prior_rows)))
-    is_new = np.ones(len(rows), bool) if independent else evidence.first_copies(held_x, set(seen_by_prior))
-    if is_new.sum() < min(len(rows), _LEAST_NEW_ROWS):
-        raise ValueError(
-            f"Only {is_new.sum()} of the {len(rows):,} examples for the bound do not repeat another one. Remove the "
-            "copies; if rows are equal by chance, as in a table with few possible rows, declare them independent."
-        )
+    starts = []
+    for one in models:
+        if likelihoods.only(one, outputs) is likelihoods.UNKNOWN and not structure.is_graph(one):
+            raise ValueError(f'Say what \'{one.name}\' returns: pass outputs="logits" or outputs="probabilities".')
+        kind, units = evidence.classifier(one, data, outputs)
+        count = evidence.count_copies(data, units, independent).total()
+        starts.append((_starting_point(one, pretrained, evidence.first_inputs(data)), kind))
+    x, y, _ = batches.dense(data.whole())
+    y = likelihoods.class_indices(y, (count, units)).astype("int32")
+    split = Split.of(x, prior_share, seed, independent) if holds_out else None
 
-    def run(name: str, network: keras.Model, loss: Any, data: Any, passes: float, rate: float) -> None:
-        steps = max(_LEAST_STEPS, math.ceil(passes * len(data[1]) / batch_size))
-        (train or Stage.fit)(Stage(name, network, loss, data[0], data[1], steps, batch_size, rate))
+    def length(rows: int) -> int:
+        return steps or max(_LEAST_STEPS, math.ceil(epochs * rows / batch_size))
 
-    def issue(network: keras.Model, kl_nats: float, attempts: int) -> Certificate:
-        network.compile("adam", kind.keras_loss())
-        own = dataclasses.replace(settings, attempts=attempts, outputs=kind.name)
-        return pac_bayes.issue(network, Examples(held_x, held_y), kl_nats, own, seen_by_prior)
+    def kept(name: str) -> dict[str, Any]:
+        return {"checkpoint": checkpoints / f"{name}.npz"} if checkpoints else {}
 
-    def surprise(labels: Tensor, scores: Tensor) -> Tensor:
-        return kind.nll(scores, ops.reshape(labels, (-1,)))
+    found: list[CertifiedModel] = []
+    for i, (start, kind) in enumerate(starts if split else ()):
+        assert split is not None
+        learner = bottleneck(start, prior="improper", output_scale=True, pretrained=False)
+        own_x, own_y = batches.rows((x, y), split.training)
+        stage = Stage("prior", learner, _surprise(kind), own_x, own_y, length(len(own_y)), batch_size, learning_rate)
+        train(stage) if train else stage.fit(seed, progress=bool(checkpoints), **kept(f"held_out_{i}"))
+        stock = for_export(learner, 0)
+        certificate = split.certify(stock, x, y, dataclasses.replace(claim, outputs=kind.name))
+        found.append(CertifiedModel(stock, certificate, split.held, None))
+    holdout_bound = min((one.certificate.error_bound for one in found), default=None)
+    for i, (start, kind) in enumerate(starts if codes else ()):
+        start.compile(loss=kind.keras_loss())
 
-    if prior == "data_free":
-        noisy = _around(start, len(rows), scale="learned", bits=2)
-        with objective.without_penalties(noisy):
-            loss = objective.bound_loss(noisy, surprise, len(rows), delta, free_variance=True)
-            run("posterior", noisy, loss, (x, y), epochs, learning_rate)
-        return CertifiedModel(noisy, issue(noisy, pac_bayes.grid_kl_nats(noisy), 1), rows, None)
+        def at(size: int, start: keras.Model = start, i: int = i) -> CertifiedModel:
+            request = Request(
+                size,
+                pretrained,
+                length(count),
+                batch_size,
+                seed=seed,
+                verbose=bool(checkpoints),
+                **kept(f"code_{i}_{size}"),
+            )
+            code = fulfil(request, start, Examples(x, y))
+            certificate = for_code(code, Examples(x, y), dataclasses.replace(claim, outputs=code.outputs))
+            return CertifiedModel(code.model, certificate, np.arange(count), None, code)
 
-    learner = bottleneck(start, prior="improper", output_scale=True, pretrained=False)
-    run("prior", learner, surprise, batches.rows((x, y), prior_rows), epochs, learning_rate)
-    centre = strip(learner)
-    scores = centre.predict(batches.as_tensors(held_x), batch_size=256, verbose=0).reshape(len(rows), units)
-    wrong = ops.convert_to_numpy(kind.decide(scores)).ravel() != held_y
-    budget = -math.log(delta + delta_draws)
-    holdout_bound = max(
-        certificates.kl_inverse(float(part.mean()), budget / len(part)) for part in (wrong, wrong[is_new])
-    )
-    # This prior's variances are fixed before any certifying example is read, so they need no grid.
-    candidates = [_around(centre, len(rows), prior="gaussian") for _ in range(2)]
-    for weight in (weight for candidate in candidates for weight in noisy_weights(candidate)):
-        scale = _POSTERIOR_NOISE * max(float(ops.sqrt(ops.mean(ops.square(weight.variable)))), 0.01)
-        weight.scales.assign([scale, scale, TRAINED])
-    moved, weights = candidates[1], noisy_weights(candidates[1])
-    with objective.without_penalties(moved):
-        loss = objective.bound_loss(moved, surprise, len(rows), delta, free_variance=False)
-        # One step of this size in every weight costs about a hundredth of a nat.
-        rate = 0.15 / math.sqrt(sum(weight.size / weight.prior_scale**2 for weight in weights))
-        run("posterior", moved, loss, (held_x, held_y), epochs / 10, rate)
-    issued = [issue(network, sum(w.kl_nats() for w in noisy_weights(network)), 2) for network in candidates]
-    best = int(np.argmin([certificate.error_bound for certificate in issued]))
-    return CertifiedModel(candidates[best], issued[best], rows, holdout_bound)
+        least = outline_of(start, pretrained).least
+        found += [at(size)] if size else _search(at, least, count, holdout_bound or 1.0)
+    best = min(found, key=lambda one: one.certificate.error_bound)
+    return dataclasses.replace(best, holdout_bound=holdout_bound)
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """A random choice of rows to train on, and of rows to hold out."""
+
+    training: np.ndarray
+    held: np.ndarray
+    #: The `row_keys` of the training rows.
+    keys: frozenset[bytes]
+
+    @classmethod
+    def of(cls, x: Any, share: float, seed: int | None, independent: bool) -> "Split":
+        count = batches.size(x)
+        if not 0 < (boundary := round(count * share)) < count:
+            raise ValueError(f"{count} examples are too few to split at prior_share={share}.")
+        training, held = np.split(np.random.default_rng(seed).permutation(count), [boundary])
+        keys = frozenset(() if independent else evidence.row_keys(batches.rows(x, training)))
+        new = len(held) if independent else evidence.first_copies(batches.rows(x, held), set(keys)).sum()
+        if new < min(len(held), _LEAST_NEW_ROWS):
+            raise ValueError(
+                f"Only {new} of the {len(held):,} examples for the bound do not repeat another one. Remove the "
+                "copies; if rows are equal by chance, as in a table with few possible rows, declare them independent."
+            )
+        return cls(training, held, keys)
+
+    def certify(self, model: keras.Model, x: Any, y: np.ndarray, claim: fixed.Claim) -> ModelCertificate:
+        return fixed.issue(model, Examples(*batches.rows((x, y), self.held)), claim, trained_on=self.keys)
+
+
+def _surprise(kind: likelihoods.Likelihood) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda labels, scores: kind.nll(scores, ops.reshape(labels, (-1,)))
+
+
+def _search(at: Callable[[int], CertifiedModel], least: int, count: int, rival: float) -> list[CertifiedModel]:
+    """Walks the sizes downhill. A code's bound holds for all lengths at once, so the search costs no attempt."""
+    if certificates.binomial_bound(0, count, 8 * least * math.log(2)) >= rival:
+        return []
+    first = max(2 * least, round(_FIRST_BITS * count / 8))
+    found = {first: at(first)}
+    if found[first].certificate.error_bound > _HOPELESS * rival:
+        return [*found.values()]
+    for factor in (1 / _SIZE_STEP, _SIZE_STEP):
+        while (
+            size := max(least, round(min(found, key=lambda s: found[s].certificate.error_bound) * factor))
+        ) not in found:
+            if any(abs(size - tried) <= 1 for tried in found):
+                break
+            found[size] = at(size)
+    return [*found.values()]
 
 
 def _starting_point(model: keras.Model, pretrained: bool, inputs: Any) -> keras.Model:
@@ -203,10 +259,3 @@ def _starting_point(model: keras.Model, pretrained: bool, inputs: Any) -> keras.
             "pretrained=True if it was trained on other data."
         )
     return copy
-
-
-def _around(centre: keras.Model, examples: int, **settings: Any) -> keras.Model:
-    """Returns a noisy model whose prior is centred on `centre`, with any moving statistics held where they are."""
-    for layer in structure.find(centre, keras.layers.BatchNormalization):
-        layer.trainable = False
-    return bottleneck(centre, train_size=examples, pretrained=True, **settings)

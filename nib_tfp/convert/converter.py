@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from nib_tfp.accounting import exposure, shares
+from nib_tfp.accounting import exposure, seen, shares
 from nib_tfp.arguments import positive
 from nib_tfp.backend import tracing
 from nib_tfp.convert.noisy_models import NoisyFunctional, NoisySequential, NoisyWhole
@@ -75,12 +75,12 @@ def bottleneck(
     if isinstance(bits, Mapping) and settings.noise_scale:
         raise ValueError("`bits` and `noise_scale` both set the noise. Pass only one of them.")
     terms = _terms(settings, bits, price, total_bits)
-    _check(model)
+    check(model)
     # Converting again starts from the mean weights, so that noise never stacks.
     source = strip_weights(model) if structure.find(model, Noisy) else model
     if source is not model and structure.find(source, Noisy):
         raise ValueError(f"Model '{model.name}' creates noisy layers itself. Use nib_tfp.set_capacity to change them.")
-    if hook := _own_hook(source):
+    if hook := own_hook(source):
         if price is not None:
             raise ValueError(f"{type(model).__name__} has its own `{hook}`, so it cannot learn its bits. Pass `bits`.")
         terms = {}
@@ -109,6 +109,7 @@ def bottleneck(
     if named is not None or settings.pretrained:
         wrappers[0].declared = _declarable(noisy, named, vouched)
     copying.copy_compilation(model, noisy)
+    seen.remember(noisy, seen.of(model))
     return noisy
 
 
@@ -127,13 +128,14 @@ def _terms(options: Options, bits: Any, price: float | None, total_bits: float |
     return {"price": positive("price", price)}
 
 
-def _own_hook(model: keras.Model) -> str | None:
+def own_hook(model: keras.Model) -> str | None:
     """Returns the name of a part of training that the model's class has rewritten."""
     owners = {name: getattr(type(model), name).__module__ for name in _TRAINING_HOOKS}
     return next((name for name, owner in owners.items() if not owner.startswith(("keras.", "nib_tfp."))), None)
 
 
-def _check(model: keras.Model) -> None:
+def check(model: keras.Model) -> None:
+    """Refuses anything but a model that has weights."""
     if not isinstance(model, keras.Model):
         raise ValueError(f"`model` must be a Keras 3 model. For one layer, use layers.Noisy. Received: {model!r}")
     if not model.built and not (isinstance(model, VAE) and model.weights):
@@ -193,7 +195,7 @@ class _Converter:
 
     def convert(self, model: keras.Model, output_scale: bool, terms: dict[str, Any]) -> keras.Model:
         self.terms = terms
-        hook, layers = _own_hook(model), structure.leaves(model)
+        hook, layers = own_hook(model), structure.leaves(model)
         parts = layers if structure.is_graph(model) else [owner for owner, _ in structure.owners(model)]
         depth = sum(any(map(defaults.is_kernel, part.trainable_weights)) for part in parts)
         self.network = defaults.Network(depth, self.generative)

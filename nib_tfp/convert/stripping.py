@@ -7,6 +7,7 @@ import numpy as np
 from keras import ops
 
 from nib_tfp import arguments, backend, likelihoods
+from nib_tfp.accounting import seen
 from nib_tfp.backend import Tensor
 from nib_tfp.convert.noisy_models import NoisyWhole
 from nib_tfp.draws import seed_word_for
@@ -60,7 +61,9 @@ def _stock(model: keras.Model, draws: int, seed: int | None, policy: str | None)
         return lambda weight, position: weight.value(layer_key(draw, position))
 
     members = [_stripped(model, values, True, policy) for values in [*map(drawn, range(draws))] or [_mean]]
-    return members[0] if len(members) == 1 else _average(members, likelihoods.of(model), model.name)
+    stock = members[0] if len(members) == 1 else _average(members, likelihoods.of(model), model.name)
+    seen.remember(stock, seen.of(model))
+    return stock
 
 
 def _mean(weight: NoisyWeight, position: int) -> Tensor:

@@ -13,8 +13,9 @@ import numpy as np
 from keras import ops
 
 from nib_tfp import backend, batches
+from nib_tfp.accounting import seen
 from nib_tfp.batches import Batch, Examples
-from nib_tfp.fitting.learning import Learner, LearnsBits, priced
+from nib_tfp.fitting.learning import Learner, LearnsBits, nat_units, priced
 from nib_tfp.fitting.rounds import Rounds, Run, Verdict
 from nib_tfp.fitting.xla import ChoosesXLA
 from nib_tfp.graph import structure
@@ -56,15 +57,18 @@ class ChecksData(LearnsBits, ChoosesXLA):
         for name, parts in (("training", data.training), ("validation", data.validation)):
             require_finite(self, parts, name)
         if data.validation:
-            _try_validation(self, data.validation)
+            try_loss(self, data.validation, "validation")
         given = [each for each in keras.tree.flatten(call.get("callbacks")) if isinstance(each, Rounds)]
         learner = Learner(self, given[0] if given else _rounds(self, call, examples, data))
         learner.prepare(self)
         self.before_training(data)
-        if learner.layers and (sample := batches.sample(data.training, batches.SAMPLE_SIZE)):
-            learner.measure_units(self, probe(self, sample), sample)
+        if priced(self) and (sample := batches.sample(data.training, batches.SAMPLE_SIZE)):
+            learner.units = nat_units(self, probe(self, sample), sample)
         ours = [learner, *[learner.rounds] * (not given)] if learner.layers else []
         ours += [_NamesLaterNaN(examples)] if examples.is_stream else []
+        # Validation rows have had a say if they chose the round, or if a callback may have.
+        is_chosen = learner.rounds.judge or call.get("callbacks")
+        seen.remember(self, seen.sampled(data.training) | seen.sampled(data.validation if is_chosen else []))
         call["callbacks"] = _in_front(self, ours, call.get("callbacks"))
         try:
             history = super().fit(**call)
@@ -175,8 +179,8 @@ def _read(model: keras.Model, call: dict[str, Any]) -> tuple[Examples, FitData]:
     return examples, FitData(training, held_out)
 
 
-def _try_validation(model: keras.Model, parts: list[Batch]) -> None:
-    """Keras would find out only after an epoch that the validation data does not fit the model."""
+def try_loss(model: keras.Model, parts: list[Batch], name: str) -> None:
+    """Keras would find out only after an epoch that validation data does not fit the model, and XLA never."""
     part = parts[0]
     # The least and the largest target are where a label that is out of range shows.
     targets = [y.reshape(len(y), -1) for y in batches.leaves(part.y) if batches.is_dense(y) and y.size]
@@ -184,7 +188,7 @@ def _try_validation(model: keras.Model, parts: list[Batch]) -> None:
     try:
         loss_on(model, probe(model, batches.rows(part, np.array([0, *extremes]))), training=False)
     except Exception as error:
-        error.add_note("This is what the model and its loss make of the validation data. Nothing was trained.")
+        error.add_note(f"This is what the model and its loss make of the {name} data. Nothing was trained.")
         raise
 
 

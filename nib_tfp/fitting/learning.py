@@ -71,6 +71,21 @@ def _can_move(weight: NoisyWeight) -> bool:
     return weight.variable.trainable and weight.learning is not Learning.FIXED
 
 
+def nat_units(model: keras.Model, probe: Batch, sample: Batch) -> tuple[float, float]:
+    """Returns what a nat per example adds to the loss: as a number, and as a share of the loss.
+
+    Keras weights the loss, and averages it over an example's targets. Squared errors cost half their log.
+    """
+    if not batches.leaves(probe.y) or model.loss is None:
+        return 1.0, 0.0
+    weight = float(np.mean([np.mean(each) for each in batches.leaves(sample.weights)] or 1))
+    with backend.strategy_scope(model), keras.StatelessScope():
+        shapes = [tuple(part.shape) for part in batches.leaves(model(batches.as_tensors(probe.x), training=False))]
+    kinds = likelihoods.for_each(likelihoods.of(model), len(shapes))
+    count = float(np.mean([kind.sized(shape).count(shape) for kind, shape in zip(kinds, shapes, strict=True)]))
+    return (0.0, 2 / count) if all(kind.name and kind.has_noise for kind in kinds) else (weight / count, 0.0)
+
+
 class Learner(keras.callbacks.Callback):
     """Frees the bits for each epoch. It must be the first callback, so that the others find them settled."""
 
@@ -98,20 +113,6 @@ class Learner(keras.callbacks.Callback):
                 bits = max(_STARTING_BITS + extra, weight.nominal_bits / weight.size)
                 weight.set_rate(bits, Learning.PRICED, weight.learning_spread)
 
-    def measure_units(self, model: keras.Model, probe: Batch, sample: Batch) -> None:
-        """Finds what a nat per example adds to the loss: as a number, and as a share of the loss.
-
-        Keras weights the loss, and averages it over an example's targets. Squared errors cost half their log.
-        """
-        weight = float(np.mean([np.mean(each) for each in batches.leaves(sample.weights)] or 1))
-        if not (priced(model) and batches.leaves(probe.y) and model.loss is not None):
-            return
-        with backend.strategy_scope(model), keras.StatelessScope():
-            shapes = [tuple(part.shape) for part in batches.leaves(model(batches.as_tensors(probe.x), training=False))]
-        kinds = likelihoods.for_each(likelihoods.of(model), len(shapes))
-        count = float(np.mean([kind.sized(shape).count(shape) for kind, shape in zip(kinds, shapes, strict=True)]))
-        self.units = (0.0, 2 / count) if all(kind.name and kind.has_noise for kind in kinds) else (weight / count, 0.0)
-
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.settle()
         for weight, price in priced(self.model).items() if self.rounds.run.rows else ():
@@ -137,8 +138,10 @@ class Learner(keras.callbacks.Callback):
     def on_test_begin(self, logs: Any = None) -> None:
         self.settle()
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
         self.settle()
+        if self.rounds.judge and None in priced(self.model).values():
+            logs["price"] = self.rounds.price(epoch)
 
     def settle(self) -> None:
         """Fixes the bits where the last step left them."""

@@ -1,12 +1,16 @@
 """Finding the layers inside a model, and who owns which weight."""
 
+import contextlib
 import itertools
+import math
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import keras
 
 T = TypeVar("T")
+_PATCHING = threading.RLock()
 
 
 def attributes(holder: object) -> list[Any]:
@@ -36,6 +40,12 @@ def walk(layer: keras.Layer, stop: Callable[[keras.Layer], bool] = lambda _: Fal
             yield current
             if not stop(current):
                 pending.extend(reversed(children(current)))
+
+
+def walk_originals(layer: keras.Layer, stop: Callable[[keras.Layer], bool] = lambda _: False) -> Iterator[keras.Layer]:
+    """Yields what `walk` does, and the layers that one with `stand_ins()` runs."""
+    for current in walk(layer, stop):
+        yield from walk_originals(current.original(), stop) if hasattr(current, "stand_ins") else [current]
 
 
 def find(layer: keras.Layer, kind: type[T]) -> list[T]:
@@ -122,10 +132,36 @@ def deserialize_built(config: dict[str, Any]) -> keras.Layer:
     return layer
 
 
+@contextlib.contextmanager
+def at_most_weights(count: int) -> Iterator[None]:
+    """Stops this thread's layers before they allocate more weights, which a short configuration can ask for."""
+    thread = threading.current_thread()
+
+    def add_weight(layer: keras.Layer, *args: Any, **kwargs: Any) -> keras.Variable:
+        nonlocal count
+        shape = kwargs.get("shape", next((arg for arg in args if not isinstance(arg, str)), None))
+        count -= math.prod(shape or ()) * (threading.current_thread() is thread)
+        if count < 0 and threading.current_thread() is thread:
+            raise ValueError("It has more weights than the code")
+        return original(layer, *args, **kwargs)
+
+    with _PATCHING:
+        original, keras.Layer.add_weight = keras.Layer.add_weight, add_weight
+        try:
+            yield
+        finally:
+            keras.Layer.add_weight = original
+
+
 def activation_name(layer: Any) -> str:
     """Returns the name of a layer's activation, or else of its class, in lower case."""
     layer = layer.inner_model() if hasattr(layer, "inner_model") else layer
     return str(getattr(getattr(layer, "activation", None), "__name__", type(layer).__name__)).lower()
+
+
+def loss_weights(model: keras.Model) -> Any:
+    """Returns those of a compiled model. Its public configuration would serialize the loss, and warn of a lambda."""
+    return model._compile_config.config.get("loss_weights")
 
 
 def fixed_batch_size(model: keras.Layer) -> int | None:

@@ -20,7 +20,8 @@ def read_card(path: str | Path) -> dict[str, Any]:
     """
     file = Path(path).expanduser() / CARD
     if not file.is_file():
-        raise FileNotFoundError(f"{path} is not a nib_tfp export: it has no {CARD}. Pass the exported directory.")
+        remedy = "Open it with nib_tfp.decompress" if str(path).endswith(".nib") else "Pass the exported directory"
+        raise FileNotFoundError(f"{path} is not a nib_tfp export: it has no {CARD}. {remedy}.")
     try:
         card = json.loads(file.read_text(encoding="utf-8"))
     except ValueError:

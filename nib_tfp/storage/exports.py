@@ -20,6 +20,7 @@ from nib_tfp.storage import atomic, cards
 from nib_tfp.tables import columns
 from nib_tfp.uncertainty import observations
 
+CODE_FILE = "model.nib"
 _NOISY_MODEL = "noisy.keras"
 _STOCK_MODEL = ("config.json", "metadata.json", "model.weights.h5")
 
@@ -72,6 +73,8 @@ class Shipment:
     model: keras.Model
     stock: keras.Model
     draws: int
+    #: The length of the code that `stock` was decoded from, if it was. Its file is among `write`'s.
+    code_bytes: int | None = None
 
     @classmethod
     def of(cls, model: keras.Model, draws: int = 0) -> "Shipment":
@@ -94,6 +97,7 @@ class Shipment:
             "data": None,
             **(card or {}),
             "draws": self.draws,
+            **({"code": {"file": CODE_FILE, "bytes": self.code_bytes}} if self.code_bytes else {}),
             "capacity": {
                 **{name: getattr(summary, name) for name in totals},
                 **{name: value for name, value in dataclasses.asdict(summary).items() if name != "train_size"},
@@ -130,7 +134,8 @@ class Shipment:
     def _gaps(self, summary: Report) -> list[str]:
         """Returns why the capacity is no bound on what the stock model holds."""
         reasons = {
-            "it holds the mean weights": self.draws == 0,
+            f"it is decoded from {CODE_FILE}, and holds at most that code's bits": bool(self.code_bytes),
+            "it holds the mean weights": self.draws == 0 and not self.code_bytes,
             "it is an average of draws": self.draws > 1,
             "its ActivationBottleneck is a tanh without noise": bool(summary.activation_bits),
         }

@@ -9,8 +9,10 @@ import numpy as np
 from nib_tfp import batches
 from nib_tfp.graph import edges
 from nib_tfp.messages import some
+from nib_tfp.tables import dates
 
-#: For each column, as on a card: its "name" in the table, its "kind" (number or category) and its "input".
+#: For each column, as on a card: its "name" in the table, its "kind" (number, date or category), its
+#: "input", and a date's "format".
 Columns = list[dict[str, Any]]
 #: What pandas reads as a missing value.
 _READ_AS_MISSING = ("", "na", "n/a", "#n/a", "#n/a n/a", "#na", "<na>", "nan", "-nan", "null", "none")
@@ -49,12 +51,14 @@ def to_inputs(rows: Any, columns: Columns) -> dict[str, np.ndarray]:
     inputs = {}
     for column in columns:
         cells = pd.Series(np.asarray(rows[_key(rows, column, columns)], object).ravel(), dtype=object)
-        if column["kind"] == "number":
+        if column["kind"] != "category":
             values = pd.to_numeric(cells, errors="coerce")
+            if column["kind"] == "date" and not all(isinstance(cell, float) for cell in cells):
+                values = pd.Series(dates.days(cells, column["format"]))
             if len(wrong := np.flatnonzero(values.isna() & cells.notna() & (cells != ""))):
                 raise ValueError(
-                    f"Column {column['name']!r} must hold numbers, but row {wrong[0]} has {cells[wrong[0]]!r}. "
-                    "Convert it, or score the file with train.predict."
+                    f"Column {column['name']!r} must hold {column['kind']}s, but row {wrong[0]} has "
+                    f"{cells[wrong[0]]!r}. Convert it, or score the file with train.predict."
                 )
             inputs[column["input"]] = values.to_numpy("float32")[:, None]
         else:

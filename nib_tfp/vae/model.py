@@ -185,7 +185,7 @@ class VAE(ChecksData, keras.Model):
 
     def with_halves(self, encoder: keras.Model, decoder: keras.Model) -> "VAE":
         """Returns a VAE with the same settings around other halves."""
-        return VAE(encoder, decoder, **self._settings())
+        return VAE(encoder, decoder, **self.settings())
 
     def stock(self, encoder: keras.Model, decoder: keras.Model) -> keras.Model:
         """Returns a functional model from images to reconstruction means, around halves without our layers."""
@@ -200,7 +200,13 @@ class VAE(ChecksData, keras.Model):
         reconstruction = keras.layers.Identity(name="reconstruction", dtype=self.dtype)(decoder(encoder(images)[0]))
         return keras.Model(images, reconstruction, name=self.name)
 
-    def _settings(self) -> dict[str, Any]:
+    @classmethod
+    def from_stock(cls, stock: keras.Model, settings: dict[str, Any]) -> "VAE":
+        """Returns a VAE around the halves in a model from `stock`, given the `settings` of the VAE that made it."""
+        return cls(*(stock.get_layer(half).get_layer(f"{half}_network") for half in ("encoder", "decoder")), **settings)
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the constructor's arguments, less the halves."""
         names = ("beta", "latent_bits", "pixel_scale", "seed", "name")
         settings = {"likelihood": self.likelihood_name, "units": self.observed.units}
         settings |= {name: getattr(self, name) for name in names}
@@ -215,7 +221,7 @@ class VAE(ChecksData, keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         halves = {name: keras.saving.serialize_keras_object(getattr(self, name)) for name in ("encoder", "decoder")}
-        return {**halves, **self._settings()}
+        return {**halves, **self.settings()}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "VAE":

@@ -117,7 +117,7 @@ def test_own_splits_are_kept(tmp_path):
         assert [len(data.train), len(data.validation), len(data.test)] == [22, 2, 6]
     np.testing.assert_allclose(load(file, train_size=9).train.x[..., 0], X[:9] / 255)
     refused("there are 24", file, train_size=25)
-    tree(tmp_path / "a/val", X[:3], Y[:3])
+    tree(tmp_path / "a/val", 255 - X[:3], Y[:3])
     assert len(load(tmp_path / "a").validation) == 3
 
 

@@ -56,6 +56,21 @@ def test_bits_settle_where_the_free_energy_of_a_linear_model_is_least():
     assert bits(model) == pytest.approx(grid[energy.argmin()], abs=0.25)
 
 
+def test_a_report_says_that_fit_will_learn_the_total_and_the_history_has_the_price():
+    model = classifier()
+    assert "will learn" in str(nib_tfp.report(model))
+    prices = model.fit(X, LABELS, epochs=30, validation_data=(X, LABELS), verbose=0).history["price"]
+    assert prices[0] == 0.05 and prices[-1] == pytest.approx(0.01)
+    assert "will learn" not in str(nib_tfp.report(model))
+
+
+def test_a_huge_total_stays_a_cap():
+    summary = nib_tfp.report(classifier(total_bits=1e7))
+    assert summary.guaranteed and summary.nominal_bits == pytest.approx(64 * summary.parameters + summary.stored_bits)
+    with pytest.raises(ValueError, match=r"Choose from: \w+, hidden, head$"):
+        classifier(bits={"other": 1}, price=0.1)
+
+
 def test_the_price_is_not_in_the_validation_loss_and_gives_no_guarantee():
     model = classifier(price=5)
     history = model.fit(X, LABELS, epochs=3, validation_data=(X, LABELS), verbose=0).history

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from train.data.image_set import rounded
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -14,9 +16,20 @@ class Split:
 
     x: Any
     y: np.ndarray | None
+    #: A number for each example, which copies and related ones share. None if each stands alone.
+    groups: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.x)
+
+    def take(self, rows: np.ndarray) -> "Split":
+        parts = (self.x, self.y, self.groups)
+        return Split(*(None if part is None else part.take(rows, axis=0) for part in parts))
+
+    def is_first(self) -> np.ndarray:
+        """Returns which examples are the first of their group."""
+        groups = np.arange(len(self)) if self.groups is None else self.groups
+        return np.isin(np.arange(len(self)), np.unique(groups, return_index=True)[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +40,7 @@ class Data:
         name: The base name of the file or folder, or the TFDS name.
         fingerprint: A hash of the examples and targets in each split, whatever form they were stored in.
         classes: The names that the int32 labels index, or None for regression and for unlabelled images.
-        own_test: Whether the test split came with the data, or is ours.
+        doubt: Why the test examples give no bound, if they do not.
     """
 
     name: str
@@ -36,7 +49,24 @@ class Data:
     validation: Split
     test: Split
     classes: list[str] | None
-    own_test: bool = False
+    doubt: str | None = None
+
+    @property
+    def test_fingerprint(self) -> str:
+        """A hash of the test split alone."""
+        x = self.test.x
+        parts = as_seen(x) if hasattr(x, "iloc") else [rounded(x)]
+        return fingerprint([*parts, np.asarray(self.test.y)])
+
+
+FEW_POSSIBLE_ROWS = (
+    "few different rows repeat many times. If that is chance, and they are no copies, pass --independent"
+)
+
+
+def as_seen(rows: Any) -> list[np.ndarray]:
+    """Returns a table's columns. Models see float32, and a spreadsheet rewrites the last digits of a float64."""
+    return [rows[name].to_numpy(object if rows[name].dtype == object else np.float32) for name in rows]
 
 
 def fingerprint(arrays: Iterable[np.ndarray]) -> str:

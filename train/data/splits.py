@@ -1,4 +1,7 @@
-"""Seeded, stratified choices of examples. `strata` holds one small integer per example: its class or quantile."""
+"""Seeded choices of examples. `strata` holds one small integer per example: its class or quantile."""
+
+import hashlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,6 +11,8 @@ MAX_TEST = 10_000
 MIN_VALIDATION = 100
 # A class with fewer examples cannot spare any for validation or test.
 MIN_CLASS_SIZE = 3
+# With fewer different rows than this, most of which repeat, a data set has few possible rows: it is not one of copies.
+FEW_ROWS = 50
 
 
 def quantile_strata(targets: np.ndarray) -> np.ndarray:
@@ -43,25 +48,55 @@ def check_train_size(train_size: int | None, available: int, origin: str) -> Non
         )
 
 
+def has_few_possible_rows(keys: Sequence[bytes]) -> bool:
+    return len(set(keys)) < min(FEW_ROWS, len(keys) / 3)
+
+
+def groups_of(keys: Sequence[bytes], related: Sequence[np.ndarray], independent: bool, seed: int) -> np.ndarray:
+    """Returns a group's number for each row, given a hash of its inputs. Copies share one, as do rows with an
+    equal number in any array of `related`.
+
+    The numbers are a shuffle that follows from the inputs and the seed, and not from the labels or the file's order.
+    """
+    from scipy import sparse
+
+    salts = range(len(keys)) if independent else [""] * len(keys)
+    hashes = [hashlib.sha1(f"{seed} {salt} ".encode() + key).hexdigest() for key, salt in zip(keys, salts, strict=True)]
+    groups = np.unique(hashes, return_inverse=True)[1]
+    if not related:
+        return groups
+    # Each relation's numbers lie below twice the number of rows, and get a range of nodes of their own.
+    nodes = 2 * len(keys) * (1 + len(related))
+    others = np.concatenate([2 * len(keys) * (i + 1) + numbers for i, numbers in enumerate(related)])
+    links = sparse.coo_array((np.ones(len(others)), (np.tile(groups, len(related)), others)), (nodes, nodes))
+    joined = np.unique(sparse.csgraph.connected_components(links, directed=False)[1][groups], return_inverse=True)[1]
+    return np.random.default_rng(seed).permutation(joined.max() + 1)[joined]
+
+
 def split_three_ways(
-    strata: np.ndarray, train_size: int | None, seed: int, origin: str
+    strata: np.ndarray, groups: np.ndarray, train_size: int | None, seed: int, origin: str, in_time: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Returns the indices of training, validation and test examples, about 70/15/15."""
-    count = len(strata)
+    """Returns the indices of training, validation and test examples: about 70/15/15 of the `groups`, each kept whole.
+
+    The last groups are the test, whatever their labels. The validation is stratified, or `in_time` comes before it.
+    """
+    count, total = len(strata), int(groups.max()) + 1
     check_train_size(train_size, count, origin)
-    order, reserved = stratified_order(strata, seed)
-    held = min(max(1, round(HELD_OUT_SHARE * count)), (count - reserved) // 2)
-    if held == 0:
-        raise _too_few(count, origin)
-    if train_size is None:
-        train_size = count - 2 * held
-    elif train_size > count - 2:
+    held = max(1, round(HELD_OUT_SHARE * total))
+    if train_size is not None and train_size > count - 2:
         raise ValueError(
             f"{origin}: --train-size is {train_size}, which leaves none of the {count} examples for validation and "
-            f"test. Pass about {count - 2 * held}, or leave it out."
+            f"test. Pass about {round(count * (1 - 2 * HELD_OUT_SHARE))}, or leave it out."
         )
-    held = min(held, (count - train_size) // 2)
-    return order[:train_size], order[count - 2 * held : count - held], order[count - held :]
+    held = min(held, max(1, (count - (train_size or 0)) * total // count // 2))
+    rest = total - held
+    order, reserved = stratified_order(strata[np.unique(groups, return_index=True)[1][:rest]], seed)
+    if (checked := min(held, rest - reserved)) <= 0:
+        raise _too_few(total, origin)
+    places = np.r_[np.arange(rest) if in_time else np.argsort(order), rest:total][groups]
+    rows = np.argsort(places, kind="stable")
+    train, validation, test = np.split(rows, np.searchsorted(places[rows], [rest - checked, rest]))
+    return train[-(train_size or 0) :] if in_time else train[:train_size], validation, test
 
 
 def pick_training(strata: np.ndarray, train_size: int | None, seed: int, origin: str) -> tuple[np.ndarray, np.ndarray]:

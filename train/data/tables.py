@@ -8,8 +8,9 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from train.data import splits
-from train.data.dataset import Data, Split, fingerprint
+from nib_tfp.tables import dates
+from train.data import relations, splits
+from train.data.dataset import Data, Split, as_seen, fingerprint
 from train.data.labels import check_two_classes, class_indices, find_classes
 from train.data.messages import listing
 from train.data.numerals import is_numeric, parse_numbers
@@ -22,12 +23,23 @@ MAX_AUTO_CLASSES = 10
 
 
 def load_table(
-    path: str | Path, *, target: str, ignore: Sequence[str], task: Task, train_size: int | None, seed: int
+    path: str | Path,
+    *,
+    target: str,
+    ignore: Sequence[str],
+    task: Task,
+    train_size: int | None,
+    seed: int,
+    group: str | None = None,
+    time: str | None = None,
+    keep: Sequence[str] = (),
+    independent: bool = False,
 ) -> Data:
     """Returns a CSV table, split three ways.
 
-    Each `x` is a DataFrame indexed by row number: numbers are float64 with NaN for empty cells, and categories are
-    `str` objects with "" for empty cells. `y` holds int32 indices into `classes`, or float32 values to regress on.
+    Each `x` is a DataFrame indexed by row number: numbers, and dates as days, are float64 with NaN for empty cells,
+    and categories are `str` objects with "" for empty cells. `y` holds int32 indices into `classes`, or float32 values
+    to regress on.
 
     Args:
         path: The CSV file.
@@ -36,18 +48,38 @@ def load_table(
         task: "classify", "regress", or "auto" to tell from the target's values.
         train_size: How many rows to train on, or None for about 70%.
         seed: Fixes the splits.
+        group: A column whose equal values mark related rows, which stay on one side of each split.
+        time: A column of dates or numbers; the latest rows are the test. By default the first of dates; or "none".
+        keep: Columns that are features although they look like identifiers.
+        independent: Declares that equal rows are chance, and that the dates do not order the rows.
     """
     if task not in ("auto", "classify", "regress"):
         raise ValueError(f'`task` must be "auto", "classify" or "regress". Received: task={task!r}')
     sheet = read_sheet(path, [target, *ignore])
-    target = sheet.column(target)
-    features = _features(sheet, left_out={target, *map(sheet.column, ignore)})
-    numeric = [name for name in [*features, target] if is_numeric(sheet.cells[name])]
-    numbers = parse_numbers(sheet, [*numeric, target] if task == "regress" else numeric)
+    target, kept, has_order = sheet.column(target), {*map(sheet.column, keep)}, time != "none" or time in sheet.cells
+    group, time = group and sheet.column(group), sheet.column(time) if time and has_order else None
+    features = _features(sheet, left_out={target, group or target, *map(sheet.column, ignore)})
+    columns = list(dict.fromkeys([*features, time or target, target]))
+    numeric = [name for name in columns if is_numeric(sheet.cells[name])]
+    numbers = dict(parse_numbers(sheet, [*numeric, target] if task == "regress" else numeric))
+    found = relations.identifiers(
+        sheet, {name: numbers[name] for name in features if name in numbers and name not in (time, *kept)}
+    )
+    if 0 < len(found) < len(features):
+        relations.note_left_out(sheet, found)
+        features = [name for name in features if name not in found]
+    formats = _date_formats(sheet, [name for name in columns if name not in (target, *numbers)])
+    days = {name: pd.Series(dates.days(sheet.cells[name], form), sheet.cells.index) for name, form in formats.items()}
+    numbers |= days
+    if not (group or time or independent):
+        time = relations.default_time(sheet, days) if has_order else None
+        if not time and len(features) > 1:
+            group = relations.default_group(sheet, [name for name in features if name not in kept])
+            features = [name for name in features if name != group]
     for name in features:
         if name not in numbers and _nearly_all_distinct(sheet.cells[name]):
             raise ValueError(
-                f"{path}: the text in column {name!r} differs in nearly every row, as names, dates and identifiers do, "
+                f"{path}: the text in column {name!r} differs in nearly every row, as names and identifiers do, "
                 f"so nothing can be learned from it. Leave it out with --ignore {name!r}."
             )
     _note_spellings(sheet, [name for name in [*features, target] if name not in numbers])
@@ -57,11 +89,17 @@ def load_table(
     y, classes = _encode_target(sheet, target, values, task)
     strata = y if classes else splits.quantile_strata(y)
     x = x.loc[values.index]
-    chosen = splits.split_three_ways(strata, train_size, seed, str(path))
-    train, validation, test = (Split(x.iloc[rows], y[rows]) for rows in chosen)
+    x.attrs["dates"] = formats
+    doubt: str | None
+    if time:
+        groups, doubt = relations.in_time(sheet, time, numbers.get(time), x.index)
+    else:
+        groups, doubt = relations.at_random(sheet, x, group, independent, seed)
+    chosen = splits.split_three_ways(strata, groups, train_size, seed, str(path), in_time=bool(time))
+    train, validation, test = (Split(x, y, groups).take(rows) for rows in chosen)
     if len(np.unique(y[chosen[0]])) < 2:
         raise ValueError(f"{path}: all training rows have the same {target!r}. Add rows, or raise --train-size.")
-    return Data(Path(path).name, fingerprint(_contents(x, y, chosen)), train, validation, test, classes)
+    return Data(Path(path).name, fingerprint(_contents(x, y, chosen)), train, validation, test, classes, doubt)
 
 
 def read_rows(path: str | Path, *, numeric: Sequence[str], categorical: Sequence[str]) -> pd.DataFrame:
@@ -91,6 +129,19 @@ def _features(sheet: Sheet, left_out: set[str]) -> list[str]:
     if empty:
         print(f"{sheet.origin}: left out the empty column(s) {listing(empty)}.", file=sys.stderr)
     return [name for name in names if name not in empty]
+
+
+def _date_formats(sheet: Sheet, columns: list[str]) -> dict[str, str]:
+    found = {name: forms for name in columns if (forms := dates.formats_of(sheet.cells[name]))}
+    for name, forms in found.items():
+        if len(forms) > 1:
+            raise ValueError(
+                f"{sheet.origin}: the dates in column {name!r} can be read with the day or the month first. "
+                f"Write them as 2024-12-31, or pass --ignore {name!r}."
+            )
+        if (wrong := (sheet.cells[name] != "") & np.isnan(dates.days(sheet.cells[name], forms[0]))).any():
+            raise sheet.fault(wrong.idxmax(), name, "is not a date like the others. Correct it, or empty the cell.")
+    return {name: forms[0] for name, forms in found.items()}
 
 
 def _note_spellings(sheet: Sheet, columns: list[str]) -> None:
@@ -146,8 +197,7 @@ def _text(sheet: Sheet, column: str) -> pd.Series:
 
 
 def _contents(x: pd.DataFrame, y: np.ndarray, chosen: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    columns = as_seen(x)
     for rows in chosen:
-        for name in x:
-            # Models see float32, and a spreadsheet rewrites the last digits of a float64.
-            yield x[name].to_numpy(object if x[name].dtype == object else np.float32)[rows]
+        yield from (column[rows] for column in columns)
         yield y[rows]

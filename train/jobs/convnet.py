@@ -10,7 +10,7 @@ from nib_tfp import backend
 from train.data.dataset import Data
 from train.data.images import load_images
 from train.jobs.noisy import with_prior
-from train.jobs.settings import ConvnetSettings
+from train.jobs.settings import ConvnetSettings, reading
 from train.jobs.supervised import SupervisedJob, first_score, run_model
 
 _PAPER = {"prior": "gaussian", "train_size": 5000, "width": 128, "steps": 3000, "batch_size": 64, "learning_rate": 1e-3}
@@ -30,8 +30,8 @@ class ConvnetJob(SupervisedJob):
         defaults = _PAPER if settings.data in (None, "cifar10") else _OWN_IMAGES
         filled: dict[str, Any] = {name: getattr(settings, name) or value for name, value in defaults.items()}
         self.settings = settings = with_prior(dataclasses.replace(settings, **filled), "capped", bits=4.0, scale=0.35)
-        self.draws, sizes = settings.draws, {"train_size": settings.train_size, "image_size": settings.image_size}
-        self.data = data or load_images(settings.data or "cifar10", labelled=True, seed=settings.seed, **sizes)
+        self.draws = settings.draws
+        self.data = data or load_images(settings.data or "cifar10", labelled=True, **reading(settings))
 
     def round_loss(self, model: keras.Model) -> float:
         x, y = self.arrays(self.data.validation)

@@ -7,11 +7,20 @@ from typing import Any
 
 import keras
 
+from nib_tfp.batches import Examples
+from nib_tfp.coding.code import Code
+from nib_tfp.coding.compression import fulfil, outline_of
+from nib_tfp.coding.request import Request
 from nib_tfp.storage import cards
-from nib_tfp.storage.exports import Shipment
+from nib_tfp.storage.exports import CODE_FILE, Shipment
 from train.data.dataset import Data
 from train.jobs.settings import Run
 from train.run import claims, flags
+
+#: What `train.predict` reads on a card. A .nib file has it too, so that it can travel alone.
+_ABOUT_INPUTS = ("classes", "image_shape", "columns", "vae")
+#: A code's weights have unit size, so they train at this many times a command's learning rate.
+UNIT_RATE = 25
 
 
 @dataclasses.dataclass
@@ -22,6 +31,13 @@ class Outcome:
     card: dict[str, Any]
     summary: list[str]
     files: dict[str, bytes] = dataclasses.field(default_factory=dict)
+    #: The code that the stock model was decoded from.
+    code: Code | None = None
+
+
+def shipment_of(code: Code, model: keras.Model) -> Shipment:
+    """Returns the decoded model for export, beside the `model` that `nib_tfp.load` will give."""
+    return Shipment(model, code.model, 0, len(code.data))
 
 
 class Job(abc.ABC):
@@ -47,7 +63,13 @@ class Job(abc.ABC):
         """Trains and scores the model. With a `folder`, it keeps checkpoints there and shows progress."""
 
     def output_path(self) -> Path:
-        return Path(self.settings.output or Path("saved_models", self.default_name()))
+        size = f"_{self.settings.size}B" if self.settings.size else ""
+        return Path(self.settings.output or Path("saved_models", self.default_name() + size))
+
+    def coded(self, model: keras.Model, x: Any, y: Any, folder: Path | None, **training: Any) -> Code:
+        """Trains a copy of a compiled `model` for the size in the settings."""
+        kept: dict[str, Any] = {"checkpoint": folder and folder / "code.npz", "verbose": bool(folder)}
+        return fulfil(Request(self.settings.size, seed=self.settings.seed, **kept, **training), model, Examples(x, y))
 
     def description(self) -> dict[str, Any]:
         """Returns the entries of the card that tell one run from another."""
@@ -65,9 +87,20 @@ class Job(abc.ABC):
     def run(self) -> None:
         path, description = self.output_path(), self.description()
         with claims.claim(path, description, self.settings.overwrite) as folder:
-            claims.rehearse(path, self.untrained, self.draws)
+            if self.settings.size:
+                outline_of(self.untrained()).require(self.settings.size)
+            claims.rehearse(path, self.untrained, 0 if self.settings.size else self.draws)
             outcome = self.produce(folder)
-            report = claims.publish(path, outcome.shipment, description | outcome.card, outcome.files)
-        if self.shows_report:
+            card = description | outcome.card
+            if outcome.code:
+                about = {key: card[key] for key in _ABOUT_INPUTS if key in card}
+                about["settings"] = {"image_size": card["settings"].get("image_size")}
+                outcome.files[CODE_FILE] = content = outcome.code.file(cards.plain(about))
+                outcome.summary.append(
+                    f"The exported model is decoded from a code of {len(outcome.code.data):,} bytes. "
+                    f"With its architecture, {CODE_FILE} has {len(content):,}."
+                )
+            report = claims.publish(path, outcome.shipment, card, outcome.files)
+        if self.shows_report and not self.settings.size:
             print("", dataclasses.replace(report, train_size=len(self.data.train)), sep="\n")
         print("", *outcome.summary, f"Saved to {path}", sep="\n")

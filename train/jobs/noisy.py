@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import math
+import warnings
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -12,6 +13,8 @@ import numpy as np
 import nib_tfp
 from nib_tfp import backend, batches, loop
 from nib_tfp.batches import Batch
+from nib_tfp.coding.code import Code
+from nib_tfp.coding.compression import compress
 from nib_tfp.fitting.learning import priced
 from nib_tfp.fitting.rounds import Verdict
 from nib_tfp.layers.noise.options import Options
@@ -19,7 +22,7 @@ from nib_tfp.layers.noise.priors.base import PRIORS
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.uncertainty import verdicts
 from train.data.dataset import Split
-from train.jobs.job import Job, Outcome
+from train.jobs.job import UNIT_RATE, Job, Outcome
 from train.jobs.settings import Noise
 
 Settings = TypeVar("Settings", bound=Noise)
@@ -48,6 +51,10 @@ class NoisyJob(Job):
     def for_command(cls: Any, settings: Noise) -> "NoisyJob":
         """Where the user sets nothing about the noise, takes the capped prior, whose bits are learned."""
         is_set = settings.capacity or settings.total_capacity or settings.prior or settings.prior_scale
+        if settings.size and is_set and not (settings.capacity or settings.total_capacity):
+            raise ValueError(
+                "--size sets its own noise. To train under --prior or --prior-scale first, add --capacity."
+            )
         return cls(settings if is_set else dataclasses.replace(settings, prior="capped"))
 
     @abc.abstractmethod
@@ -62,9 +69,17 @@ class NoisyJob(Job):
     def outcome(self, model: keras.Model) -> Outcome:
         """Scores the trained model and prepares its export."""
 
+    @abc.abstractmethod
+    def coded_outcome(self, model: keras.Model, code: Code) -> Outcome:
+        """Does the same for the model that is decoded from a code of `model`."""
+
     def deployed(self, model: keras.Model) -> keras.Model:
         """Returns the model that is exported: it takes the user's inputs, and answers in the user's units."""
         return model
+
+    def decoded(self, model: keras.Model, code: Code) -> keras.Model:
+        """Returns the network that a code of `model` decodes to, in the form that `validation_loss` takes."""
+        return code.model
 
     def round_loss(self, model: keras.Model) -> float:
         """Returns the score by which `keep_best` compares the rounds of one run."""
@@ -133,4 +148,20 @@ class NoisyJob(Job):
         return self.deployed(self.build())
 
     def produce(self, folder: Path | None) -> Outcome:
-        return self.outcome(self.train(self.build(), folder))
+        settings = self.settings
+        if not settings.size:
+            return self.outcome(self.train(self.build(), folder))
+        x, y = self.arrays(self.data.train)
+        training = {name: getattr(settings, name) for name in ("steps", "batch_size", "tensorboard")}
+        is_set, codes = settings.capacity or settings.total_capacity, []
+        # A code with a bit for each example can overfit, which the usual run avoids by ending on its best round.
+        if is_set or 8 * settings.size > len(x):
+            model = self.train(self.build(), folder)
+            with warnings.catch_warnings(action="ignore"):  # The validation data tells if the size ruins it.
+                codes.append(compress(model, size=settings.size, verbose=bool(folder)))
+        if not is_set:
+            keras.utils.set_random_seed(settings.seed)
+            (model := self.plain()).compile(loss=self.loss)
+            training["learning_rate"] = UNIT_RATE * settings.learning_rate
+        codes.append(self.coded(model, x, y, folder, **training))
+        return self.coded_outcome(model, min(codes, key=lambda code: self.validation_loss(self.decoded(model, code))))

@@ -27,16 +27,18 @@ def describe_columns(rows: pd.DataFrame) -> list[dict[str, str]]:
         while key in taken or key.startswith("prepare_") or identifiers([key]) != [key]:
             key = f"column_{key}"
         columns.append({"name": name, "kind": "number" if rows[name].dtype == np.float64 else "category", "input": key})
+        if form := rows.attrs.get("dates", {}).get(name):
+            columns[-1] |= {"kind": "date", "format": form}
     return columns
 
 
 def fit_preparation(rows: pd.DataFrame, columns: list[dict[str, str]]) -> keras.Model:
     """Returns the layers from `to_inputs` to one matrix, fitted on these training rows."""
     inputs = {
-        c["input"]: keras.Input((1,), dtype="float32" if c["kind"] == "number" else "string", name=c["input"])
+        c["input"]: keras.Input((1,), dtype="float32" if c["kind"] != "category" else "string", name=c["input"])
         for c in columns
     }
-    numbers = [column for column in columns if column["kind"] == "number"]
+    numbers = [column for column in columns if column["kind"] != "category"]
     parts = _numbers([inputs[c["input"]] for c in numbers], rows[[c["name"] for c in numbers]]) if numbers else []
     for column in columns:
         if column["kind"] == "category":

@@ -8,7 +8,7 @@ import nib_tfp
 from models.mlp import build_mlp
 from train.jobs.job import Job, Outcome
 from train.jobs.kinds import job_for
-from train.jobs.settings import ConvnetSettings, PruneSettings, TableSettings
+from train.jobs.settings import ConvnetSettings, PruneSettings, TableSettings, reading
 
 
 class PruneJob(Job):
@@ -23,10 +23,7 @@ class PruneJob(Job):
         if not settings.target and str(settings.data).lower().endswith((".csv", ".tsv")):
             raise ValueError(f"{settings.data} is a table. Name the column to predict with --target.")
         kind = TableSettings if settings.target else ConvnetSettings
-        shared = {"data", "train_size", "seed", "image_size", "target", "ignore", "task"} & set(
-            kind.__dataclass_fields__
-        )
-        self.job = job_for(kind(draws=0, **{name: getattr(settings, name) for name in shared}))
+        self.job = job_for(kind(draws=0, data=settings.data, **reading(settings)))  # type: ignore[arg-type]
         self.settings, self.data = settings, self.job.data
 
     def default_name(self) -> str:
@@ -41,7 +38,11 @@ class PruneJob(Job):
         pruned = nib_tfp.free_energy.prune(
             self._plain(), x, y, steps=steps, seed=seed, verbose=True, checkpoints=folder
         )
-        outcome = self.job.outcome(pruned.model)
+        if self.settings.size:
+            pruned.model.compile(loss=self.job.loss)
+            outcome = self.job.coded_outcome(pruned.model, self.coded(pruned.model, x, y, folder, steps=steps))
+        else:
+            outcome = self.job.outcome(pruned.model)
         found = {
             name: value for name, value in vars(pruned).items() if name not in ("model", "scores", "scores_before")
         }

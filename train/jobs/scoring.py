@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import nib_tfp
+from nib_tfp.coding import code
 from nib_tfp.storage.exports import load_stock
 from nib_tfp.tables.columns import to_inputs
 from train.data.output import write_csv
@@ -18,13 +19,16 @@ _HEADERS = (b"name,prediction", b"row,prediction", b"name,elbo")
 def score_file(settings: PredictSettings) -> None:
     """Writes the predictions of the exported model, with the uncertainty of the noisy model behind it."""
     _check_output(settings)
-    card = _checked_card(settings.export)
+    is_bare = Path(settings.export).expanduser().is_file()
+    card = _checked(_about(settings.export) if is_bare else nib_tfp.read_card(settings.export), settings.export)
     table, x, others = _read(card, settings)
-    noisy = nib_tfp.load(settings.export)
-    if isinstance(noisy, nib_tfp.VAE):
-        table["elbo"] = noisy.elbo(x, weight_noise=False, samples=settings.draws, seed=settings.seed)
+    noisy = None if is_bare else nib_tfp.load(settings.export)
+    stock = nib_tfp.decompress if is_bare else load_stock
+    if "vae" in card or isinstance(noisy, nib_tfp.VAE):
+        vae: Any = nib_tfp.VAE.from_stock(stock(settings.export), card["vae"]) if "vae" in card else noisy
+        table["elbo"] = vae.elbo(x, weight_noise=False, samples=settings.draws, seed=settings.seed)
     else:
-        outputs = run_model(load_stock(settings.export), x)
+        outputs = run_model(stock(settings.export), x)
         drawn = nib_tfp.predict(noisy, x, settings.draws, settings.seed, 128) if card["capacity"]["layers"] else None
         table |= _classes(outputs, drawn, card["classes"]) if card["classes"] else _values(outputs, drawn)
     # A table's other columns come along, since they usually identify the rows.
@@ -32,11 +36,19 @@ def score_file(settings: PredictSettings) -> None:
     print(f"Wrote {len(next(iter(table.values()))):,} rows to {settings.output}")
 
 
-def _checked_card(export: str) -> dict[str, Any]:
+def _about(path: str) -> dict[str, Any]:
+    """Returns what stands for a card in a .nib file."""
+    about = code.read(path)[0].get("about")
+    return (about if isinstance(about, dict) else {}) | {"capacity": {"layers": []}}
+
+
+def _checked(card: dict[str, Any], export: str) -> dict[str, Any]:
     """Returns the card, if it has all that scoring needs."""
-    card = nib_tfp.read_card(export)
     if "columns" not in card and "image_shape" not in card:
-        raise ValueError(f"{export} was not made by a training command, so its inputs are unknown. Use nib_tfp.load.")
+        raise ValueError(
+            f"{export} was not made by a training command, so its inputs are unknown. Use nib_tfp.load, or for a "
+            ".nib file nib_tfp.decompress."
+        )
 
     def has(holder: Any, key: str, kind: Any) -> bool:
         return isinstance(holder, dict) and key in holder and isinstance(holder[key], kind)
@@ -70,7 +82,7 @@ def _read(card: dict[str, Any], settings: PredictSettings) -> tuple[dict[str, An
         from train.data.tables import read_rows
 
         numeric, categorical = (
-            [c["name"] for c in card["columns"] if c["kind"] == kind] for kind in ("number", "category")
+            [c["name"] for c in card["columns"] if (c["kind"] == "number") == kind] for kind in (True, False)
         )
         rows = read_rows(settings.input, numeric=numeric, categorical=categorical)
         others = {name: rows[name].tolist() for name in rows if name not in numeric + categorical}

@@ -109,8 +109,8 @@ class SearchJob(Job):
                 raise ValueError(f"The range of {name} is empty or reversed: {ends[0]:g} to {ends[1]:g}")
         self.job, self.search = job_for(settings), search
         self.command, self.data, self.draws = self.job.command, self.job.data, self.job.draws
-        output = settings.output or f"saved_models/{self.default_name()}"
-        self.settings = self.job.settings = dataclasses.replace(self.job.settings, output=output)
+        self.settings = self.job.settings
+        self.settings = self.job.settings = dataclasses.replace(self.job.settings, output=str(self.output_path()))
 
     def default_name(self) -> str:
         return f"{self.command}_tuned"

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from train.run.flags import REQUIRED, JoinedSizes, bits, count, flag, positive, probability, whole
+from train.run.flags import REQUIRED, JoinedSizes, bits, count, flag, positive, probability, size, whole
 
 _SIZES: dict[str, Any] = {"nargs": "+", "action": JoinedSizes, "metavar": "N"}
 _IMAGES = "an .npz file, a folder of images or a TFDS name"
@@ -16,7 +16,13 @@ class Run:
 
     data: str | None = flag(None, _IMAGES, recorded=False)
     train_size: int | None = flag(None, "how many examples to train on", count)
+    size: int | None = flag(
+        None, "train for a code of this many bytes, such as 2kB, and export its model", size, recorded=None
+    )
     seed: int = flag(0, "fixes the splits, the initial weights and the noise (default: 0)", whole)
+    independent: bool = flag(
+        False, "declare that equal rows are chance and not copies, and that dates give no order", recorded=None
+    )
     output: str | None = flag(None, "the directory to export to; by default under saved_models/", recorded=False)
     overwrite: bool = flag(False, "replace an export that was made with other settings", recorded=False)
 
@@ -30,6 +36,24 @@ class Images:
 class Columns:
     target: str | None = flag(None, "the column to predict", metavar="COLUMN")
     ignore: Sequence[str] = flag((), "columns to leave out", nargs="+", action="extend", metavar="COLUMN")
+    keep: Sequence[str] = flag(
+        (),
+        "columns to use although they look like identifiers",
+        recorded=None,
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+    )
+    group: str | None = flag(
+        None, "rows with the same value here are related, and count once", group="rows", recorded=None, metavar="COLUMN"
+    )
+    time: str | None = flag(
+        None,
+        "score on the latest rows; by default, by the first column of dates; or none",
+        group="rows",
+        recorded=None,
+        metavar="COLUMN",
+    )
     task: Literal["auto", "classify", "regress"] = flag(
         "auto", "what to do with the target", choices=("auto", "classify", "regress")
     )
@@ -105,17 +129,19 @@ class CertifySettings(Columns, Images, Training):
     steps: int | None = flag(None, "training steps of each stage, in place of --epochs", count)
     batch_size: int = 128
     learning_rate: float = 2e-3
-    model: str = flag("dense", "the network", choices=("dense", "convnet"))
+    model: str = flag("dense", "the network; tiny suits a code", choices=("dense", "convnet", "tiny"))
     widths: Sequence[int] | None = flag(
-        None, "hidden units (default: 256 256), or channels (default: 32)", count, nargs="+"
+        None, "hidden units (default: 256 256), or channels (default: 32; for tiny, 8 16 16)", count, nargs="+"
     )
-    prior: str = flag("learned", "where the prior comes from", choices=("learned", "data_free"))
-    prior_share: float = flag(0.7, "the share of the examples that a learned prior takes", probability)
+    prior: str | None = flag(
+        None, "the route: held-out rows, or a code; by default the better", choices=("learned", "data_free")
+    )
+    prior_share: float = flag(0.7, "the share of the examples to train on, where the rest is held out", probability)
     epochs: int = flag(30, "passes over the data", count)
-    draws: int | None = flag(None, "draws behind the certificate (default: 150000, for a convnet 10000)", count)
-    delta: float = flag(0.025, "the chance that the examples mislead", probability)
-    delta_draws: float = flag(0.01, "the chance that the draws mislead", probability)
-    independent: bool = flag(False, "declare that equal rows are chance and not copies", recorded=False)
+    delta: float = flag(0.05, "the chance that the examples mislead", probability)
+    attempts: int = flag(1, "the number of runs of which you may pick the best", count)
+    delta_draws: float = flag(0, "is added to --delta", probability)
+    draws: int | None = flag(None, "is unused, since a fixed model needs no draws", count, recorded=False)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -153,9 +179,22 @@ class VaeSearchSettings(SearchSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PredictSettings:
-    export: str = flag(REQUIRED, "a directory that a training command wrote", positional=True)
+    export: str = flag(REQUIRED, "a directory that a training command wrote, or its .nib file", positional=True)
     input: str = flag(REQUIRED, "a CSV file, or an image, a folder of images or an .npz file", positional=True)
     output: str = flag("predictions.csv", "the CSV file to write")
     overwrite: bool = flag(False, "replace a file that holds something other than predictions")
     draws: int = flag(32, "draws of the weights behind the uncertainty", count)
     seed: int = flag(0, "fixes the draws (default: 0)", whole)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AuditSettings:
+    export: str = flag(REQUIRED, "a directory that a training command wrote", positional=True)
+    data: str = flag(REQUIRED, "the data that the command was given")
+    test_only: bool = flag(False, "check the bound from the test examples alone, for which the data needs no others")
+
+
+def reading(settings: Any, **changes: Any) -> dict[str, Any]:
+    """Returns the settings that a reader takes, for a table or for images."""
+    own = [field.name for field in dataclasses.fields(Columns)] if getattr(settings, "target", None) else ["image_size"]
+    return {name: getattr(settings, name) for name in (*own, "train_size", "seed", "independent")} | changes

@@ -1,5 +1,6 @@
 """Scoring and exporting classifiers and regressions."""
 
+import dataclasses
 from typing import Any
 
 import keras
@@ -7,10 +8,13 @@ import numpy as np
 
 import nib_tfp
 from nib_tfp import backend, batches, metrics
+from nib_tfp.coding.code import Code
+from nib_tfp.convert.stripping import for_export
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.storage.exports import Shipment
 from train.data.dataset import Split
-from train.jobs.job import Outcome
+from train.jobs.bounds import from_test
+from train.jobs.job import Outcome, shipment_of
 from train.jobs.noisy import NoisyJob
 
 _VALIDATION_DRAWS = 8
@@ -57,9 +61,18 @@ class SupervisedJob(NoisyJob):
         return {"image_shape": self.data.train.x.shape[1:]}
 
     def outcome(self, model: keras.Model) -> Outcome:
-        model, data = self.deployed(model), self.data
+        model = self.deployed(model)
+        return self._scored({draws: Shipment.of(model, draws) for draws in {0, self.draws}})
+
+    def coded_outcome(self, model: keras.Model, code: Code) -> Outcome:
+        code = Code(code.data, for_export(self.deployed(code.like), 0))  # What surrounds the network has no weights.
+        (compiled := for_export(code.model, 0)).compile("adam", self.loss, jit_compile=False)
+        return dataclasses.replace(self._scored({0: shipment_of(code, compiled)}), code=code)
+
+    def _scored(self, shipments: dict[int, Shipment]) -> Outcome:
+        """Chooses among the shipments, by their number of draws, on validation data."""
+        model, data = shipments[0].model, self.data
         x, test_y = self.inputs(data.validation), np.asarray(data.test.y)
-        shipments = {draws: Shipment.of(model, draws) for draws in {0, self.draws}}
         tried = {draws: first_score(run_model(one.stock, x), data.validation.y) for draws, one in shipments.items()}
         draws = min(tried, key=lambda draws: (tried[draws], draws))
         outputs = run_model(shipments[draws].stock, self.inputs(data.test))
@@ -67,6 +80,7 @@ class SupervisedJob(NoisyJob):
         card = {**self.about_inputs(), "validation_loss_by_draws": tried, "trivial_scores": trivial}
         card |= {f"test_{name}": value for name, value in test.items()}
         chosen = f"the average of {draws} draws" if draws else "the mean weights"
+        chosen = "the decoded model" if shipments[draws].code_bytes else chosen
         summary = [f"Exported {chosen}. On {len(test_y):,} test examples:", f"{'':20}{'model':>10}{'trivial':>10}"]
         summary += [f"  {name.replace('_', ' '):18}{value:10.4g}{trivial[name]:10.4g}" for name, value in test.items()]
         if data.classes:
@@ -74,6 +88,8 @@ class SupervisedJob(NoisyJob):
             recalls = {name: hits[test_y == i].mean() for i, name in enumerate(data.classes) if (test_y == i).any()}
             card["test_recall"] = recalls
             summary += ["Recall per class:", *(f"  {name:18}{recall:10.3f}" for name, recall in recalls.items())]
+            card["bound"] = from_test(outputs, data)
+            summary.append(card["bound"]["statement"])
         elif noisy_weights(model):
             nib_tfp.calibrate(model, x, data.validation.y)
             lower, upper = interval_around(outputs, nib_tfp.predict(model, self.inputs(data.test), seed=0))

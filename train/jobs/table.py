@@ -13,7 +13,7 @@ from train.data.dataset import Data, Split
 from train.data.tables import load_table
 from train.jobs import preparation
 from train.jobs.noisy import with_prior
-from train.jobs.settings import TableSettings
+from train.jobs.settings import TableSettings, reading
 from train.jobs.supervised import SupervisedJob
 
 
@@ -26,8 +26,7 @@ class TableJob(SupervisedJob):
 
     def __init__(self, settings: TableSettings, data: Data | None = None) -> None:
         self.settings, self.draws = with_prior(settings, "capped"), settings.draws
-        reading = {name: getattr(settings, name) for name in ("target", "ignore", "task", "train_size", "seed")}
-        self.data = data or load_table(settings.data, **reading)
+        self.data = data or load_table(settings.data, **reading(settings))
         self.columns = preparation.describe_columns(self.data.train.x)
         self.preparation = preparation.fit_preparation(self.data.train.x, self.columns)
         self.loss = "sparse_categorical_crossentropy" if self.data.classes else "mean_squared_error"

@@ -1,20 +1,21 @@
 """The paper's VAE, on the embedded MNIST or a user's images."""
 
 import dataclasses
+import math
 from typing import Any
 
 import keras
 import numpy as np
 
 from models.vae import build_vae
-from nib_tfp import VAE, capacity
+from nib_tfp import VAE, Code, capacity, compress
 from nib_tfp.storage.exports import Shipment
 from train.data.dataset import Data, Split
 from train.data.images import load_images
-from train.jobs.job import Outcome
+from train.jobs.job import Outcome, shipment_of
 from train.jobs.noisy import NoisyJob, with_prior
 from train.jobs.overview import overview
-from train.jobs.settings import VaeSettings
+from train.jobs.settings import VaeSettings, reading
 
 #: Scoring more training or validation images than this would change little.
 _ENOUGH = 2000
@@ -31,9 +32,7 @@ class VaeJob(NoisyJob):
         self.beta = (
             float(capacity.beta_for_bits(settings.latent_bits)) if settings.latent_bits else settings.beta or 1.0
         )
-        self.data = data or load_images(
-            settings.data, labelled=False, train_size=size, image_size=settings.image_size, seed=settings.seed
-        )
+        self.data = data or load_images(settings.data, labelled=False, **reading(settings, train_size=size))
         likelihood = settings.likelihood or ("bernoulli" if self.data.train.x.shape[-1] == 1 else "gaussian")
         self.settings = dataclasses.replace(settings, train_size=size, likelihood=likelihood)
 
@@ -53,19 +52,34 @@ class VaeJob(NoisyJob):
     def round_loss(self, model: keras.Model) -> float:
         return -float(model.elbo(self.data.validation.x[:_ENOUGH], weight_noise=False, samples=1).mean())
 
+    def decoded(self, model: keras.Model, code: Code) -> VAE:
+        return VAE.from_stock(code.model, model.settings())
+
     def outcome(self, model: keras.Model) -> Outcome:
+        if math.isfinite(self.settings.capacity or math.inf):
+            return self.coded_outcome(model, compress(model, verbose=False))
+        return self._scored(model, model, Shipment.of(model))
+
+    def coded_outcome(self, model: keras.Model, code: Code) -> Outcome:
+        decoded = self.decoded(model, code)
+        kept = decoded if self.settings.size else model
+        outcome = self._scored(kept, decoded, shipment_of(code, kept))
+        return dataclasses.replace(outcome, card=outcome.card | {"vae": model.settings()}, code=code)
+
+    def _scored(self, model: VAE, exported: VAE, shipment: Shipment) -> Outcome:
         train, test = self.data.train.x[:_ENOUGH], self.data.test.x
         scores: dict[str, Any] = {
             "train_elbo": model.elbo(train).mean(),
             "test_elbo": model.elbo(test).mean(),
-            "exported_test_elbo": model.elbo(test, weight_noise=False).mean(),
-            "exported_test_log_likelihood": model.log_likelihood(test, self.settings.importance_samples).mean(),
+            "exported_test_elbo": exported.elbo(test, weight_noise=False).mean(),
+            "exported_test_log_likelihood": exported.log_likelihood(test, self.settings.importance_samples).mean(),
             "independent_pixels": self.independent_pixels(),
         }
+        noise = " under weight noise" * (not self.settings.size)
         labels = (
-            "train ELBO under weight noise",
-            "test ELBO under weight noise",
-            "test ELBO at the mean weights (exported)",
+            f"train ELBO{noise}",
+            f"test ELBO{noise}",
+            f"test ELBO {'of the decoded model' if shipment.code_bytes else 'at the mean weights'} (exported)",
             f"test log-likelihood there, {self.settings.importance_samples} importance samples",
             "test log-likelihood of independent pixels",
         )
@@ -73,7 +87,7 @@ class VaeJob(NoisyJob):
         summary += [f"  {label:52}{score:9.1f}" for label, score in zip(labels, scores.values(), strict=True)]
         summary.append(f"Picture: {self.output_path() / 'overview.png'}")
         card = {"image_shape": test.shape[1:], **scores}
-        return Outcome(Shipment.of(model), card, summary, files={"overview.png": overview(model, test)})
+        return Outcome(shipment, card, summary, files={"overview.png": overview(exported, test)})
 
     def independent_pixels(self) -> float:
         """Returns the test log-likelihood of a model with one distribution for each pixel."""

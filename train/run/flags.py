@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import math
+import re
 from typing import Any, NoReturn, TypeVar
 
 Settings = TypeVar("Settings")
@@ -46,6 +47,14 @@ def whole(text: str) -> int:
     return int(text)
 
 
+def size(text: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(|k|ki|m|mi)b?", text.strip().lower())
+    units = {"": 1, "k": 1000, "ki": 1024, "m": 1000**2, "mi": 1024**2}
+    if not found or (number := int(float(found[1]) * units[found[2]] + 1e-6)) < 1:
+        raise argparse.ArgumentTypeError(f"expected a number of bytes, such as 760, 2kB or 1.5MB, not {text!r}")
+    return number
+
+
 def _number(text: str) -> float:
     try:
         return float(text)
@@ -63,11 +72,13 @@ class JoinedSizes(argparse.Action):
             raise argparse.ArgumentError(self, str(error)) from None
 
 
-def flag(default: Any, help: str, type: Any = None, group: str = "", recorded: bool = True, **options: Any) -> Any:
+def flag(
+    default: Any, help: str, type: Any = None, group: str = "", recorded: bool | None = True, **options: Any
+) -> Any:
     """Returns a field of a settings dataclass, which is also a flag. A subclass can give it another default.
 
     Flags of one `group` exclude each other, and those that are not `recorded` do not tell one run from another.
-    `options` are argparse's.
+    With None they do so only when given. `options` are argparse's.
     """
     options |= {"action": "store_true"} if default is False else {"type": type} if type else {}
     return dataclasses.field(
@@ -105,7 +116,8 @@ def settings(kind: type[Settings], options: argparse.Namespace) -> Settings:
 
 def recorded(values: Any) -> dict[str, Any]:
     """Returns the settings that tell one run from another."""
-    return {name: value for name, value in vars(values).items() if _about(type(values), name)["recorded"]}
+    rules = {name: _about(type(values), name)["recorded"] for name in vars(values)}
+    return {name: value for name, value in vars(values).items() if rules[name] or (rules[name] is None and value)}
 
 
 def _about(kind: type, name: str) -> Any:

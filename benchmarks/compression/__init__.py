@@ -1,0 +1,1 @@
+"""Error against bytes, beside other coders and published results."""
