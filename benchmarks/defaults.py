@@ -98,18 +98,8 @@ def regression(options: argparse.Namespace, seed: int) -> Scores:
     new_x = np.concatenate([standard(split.x) for split in (data.validation, data.test)])
     new_y = np.concatenate([np.asarray(split.y) for split in (data.validation, data.test)])[:, None]
     plain, noisy = _pair(options, lambda: build_mlp((10,), 1), "mse", x, y, 200, seed)
-    drawn = nib_tfp.predict(noisy, new_x, seed=0)
-    guesses = {
-        "plain": (plain(new_x).numpy(), np.mean((plain(x).numpy().ravel() - y) ** 2)),
-        "32 draws": (drawn.mean, drawn.total_variance),
-    }
-    found = {}
-    for name, (mean, variance) in guesses.items():
-        squares = (new_y - mean) ** 2
-        found[f"nll, {name}"] = np.mean(np.log(2 * np.pi * variance) + squares / variance) / 2
-        found[f"rmse, {name}"] = np.sqrt(squares.mean())
-        found[f"90% coverage, {name}"] = np.mean(squares <= 1.6449**2 * variance)
-    return found
+    guesses = {"plain": plain(new_x).numpy(), "32 draws": nib_tfp.predict(noisy, new_x, seed=0).mean}
+    return {f"rmse, {name}": np.sqrt(np.mean((new_y - mean) ** 2)) for name, mean in guesses.items()}
 
 
 def without_validation(options: argparse.Namespace, seed: int) -> Scores:
@@ -138,31 +128,6 @@ def parabola(options: argparse.Namespace, seed: int) -> Scores:
     plain, noisy = _pair(options, lambda: build_mlp((1,), 1, (64, 64)), "mse", x, y, 300, seed)
     guesses = {"plain": plain(grid), "mean weights": noisy(grid), "32 draws": nib_tfp.predict(noisy, grid, seed=0).mean}
     return {f"rmse, {name}": np.sqrt(np.mean((np.array(g) - 2 * grid**2 - 2) ** 2)) for name, g in guesses.items()}
-
-
-def outliers(options: argparse.Namespace, seed: int) -> Scores:
-    """The AUROC for telling Fashion-MNIST from MNIST test images, after training on 10,000 MNIST images."""
-    from scipy.stats import entropy
-    from sklearn.metrics import roc_auc_score
-
-    import nib_tfp
-    from benchmarks.quality_run import sample_dropout
-
-    (x, y, familiar, _), strange = _arrays(options, "mnist", 10_000), _arrays(options, "fashion_mnist", 1000)[2]
-    both, loss = np.concatenate([familiar, strange]), "sparse_categorical_crossentropy"
-    plain, noisy = _pair(options, common.image_mlp, loss, x, y, 20, seed, 64)
-    dropped = common.image_mlp(0.5)
-    dropped.compile("adam", loss, jit_compile=True, steps_per_execution=16)
-    dropped.fit(x, y, 64, 20, verbose=0)
-    drawn, sampled = nib_tfp.predict(noisy, both, seed=0), sample_dropout(dropped, both)
-    doubts = {
-        "plain, entropy": entropy(plain(both), axis=1),
-        "ours, entropy": drawn.entropy,
-        "ours, mutual information": drawn.mutual_information,
-        "Monte Carlo dropout, entropy": entropy(sampled.mean(0), axis=1),
-        "Monte Carlo dropout, mutual information": entropy(sampled.mean(0), axis=1) - entropy(sampled, axis=2).mean(0),
-    }
-    return {name: roc_auc_score(np.arange(len(both)) >= len(familiar), doubt) for name, doubt in doubts.items()}
 
 
 def fine_tuning(options: argparse.Namespace, seed: int) -> Scores:
@@ -231,7 +196,6 @@ PARTS: dict[str, tuple[Callable[[argparse.Namespace, int], Scores], int]] = {
     "regression": (regression, 5),
     "parabola": (parabola, 3),
     "without_validation": (without_validation, 1),
-    "outliers": (outliers, 1),
     "fine_tuning": (fine_tuning, 3),
     "resnet": (resnet, 1),
     "tables": (tables, 3),

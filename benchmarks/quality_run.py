@@ -20,6 +20,7 @@ def train_and_score(
     job: Any, seed: int, rate: float = 1, decay: float | None = None, dropout: Any = (0, 0), bits: str = ""
 ) -> dict[str, Any]:
     """Returns validation and test scores of the "best" round, and where they apply the "last" and "sampled" ones."""
+    job.choosing = job.data.validation  # No method keeps rows for conformal scores, so each chooses on them all.
     keras.backend.clear_session()
     keras.utils.set_random_seed(seed)
     model = _with_input_dropout(job.plain(dropout[0]), dropout[1])
@@ -88,7 +89,7 @@ def _score(job: Any, model: keras.Model, sampling: str) -> dict[str, Any]:
             mean, variance = outputs.mean(0), outputs.var(0)
         results[name] = scores(mean, y)
         if "rmse" in results[name]:
-            # Every method gets the observation noise that fits its validation errors, as `calibrate` would set it.
+            # Every method gets the observation noise that fits its validation errors.
             squares = (y - mean) ** 2
             share = min(1, 0.5 * squares.mean() / (variance.mean() + 1e-30))
             noise = noise or (share, squares.mean() - share * variance.mean())

@@ -1,6 +1,7 @@
 """The one reader of all that Keras' `fit` takes. It gives NumPy arrays; sparse and ragged data stay as they are."""
 
 import itertools
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ _REPEATS_FOR_EVER = -1  # tf.data's INFINITE_CARDINALITY
 _MOST_BATCHES = 256
 #: How many rows of a stream are read, and how many of arrays are sampled, to scale and calibrate a model.
 SAMPLE_SIZE = 2048
+#: Of large examples, fewer are drawn: enough to hold about this many values, but no fewer than this.
+_DRAWN_VALUES, _FEWEST_DRAWN = 2**22, 200
 _MOST_BYTES = 4 * 2**30
 
 
@@ -126,6 +129,12 @@ class Examples:
         """Returns about `examples` rows with weight, if there are any: spread over arrays, or a stream's first."""
         return sample(self.start(examples), examples)
 
+    def drawn(self, most_batches: int | None = None) -> list[Batch]:
+        """Returns `drawn` of all rows. Of a stream that cannot be read twice or to its end, only the start counts."""
+        if not self.is_stream or not self.is_rereadable or (self.is_endless and not most_batches):
+            return drawn(self.start(SAMPLE_SIZE)[:most_batches])
+        return drawn(itertools.islice(self._stream(self.source), most_batches or 16 * _MOST_BATCHES))
+
     def _iterator(self, source: Any) -> Iterator[Any]:
         if not isinstance(source, keras.utils.PyDataset):
             return iter(source)
@@ -208,6 +217,28 @@ def sample(parts: list[Batch], examples: int) -> Batch | None:
         return None
     whole = join(parts)
     return rows(whole, slice(None, None, max(1, size(whole) // examples)))
+
+
+def drawn(parts: Iterable[Batch]) -> list[Batch]:
+    """Returns a copy of a seeded random sample of the rows with weight, in order, as one batch for each shape."""
+    random, most = np.random.default_rng(0), SAMPLE_SIZE
+    kept: list[tuple[np.ndarray, Batch]] = []
+
+    def thinned() -> list[tuple[np.ndarray, Batch]]:
+        limit = np.sort(np.concatenate([np.zeros(0), *(keys for keys, _ in kept)]))[:most].max(initial=0)
+        return [
+            (keys[chosen], rows(part, chosen)) for keys, part in kept if len(chosen := np.flatnonzero(keys <= limit))
+        ]
+
+    for part in filter(size, map(with_weight, parts)):
+        values = sum(math.prod(length or 1 for length in array.shape[1:]) for array in leaves(part))
+        most = min(most, max(_FEWEST_DRAWN, _DRAWN_VALUES // values))
+        kept.append((random.random(size(part)), part))
+        kept = thinned() if sum(len(keys) for keys, _ in kept) > 2 * most else kept
+    shapes: dict[str, list[Batch]] = {}
+    for _, part in thinned():
+        shapes.setdefault(repr([array.shape[1:] for array in leaves(part)]), []).append(part)
+    return [join(alike) for alike in shapes.values()]
 
 
 def place(row: int, rest: list[int]) -> str:

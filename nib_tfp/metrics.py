@@ -1,4 +1,7 @@
-"""Scores for predicted probabilities. Labels are class indices or one-hot rows."""
+"""Scores for predicted probabilities. Labels are class indices or one-hot rows.
+
+Rows of 0 and 1 that are not one-hot give several labels at once. Each label then counts as a yes-or-no example.
+"""
 
 from typing import Any
 
@@ -79,7 +82,11 @@ def _bins(labels: ArrayLike, probabilities: ArrayLike, bins: int) -> tuple[np.nd
 def _checked(labels: ArrayLike, probabilities: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     table = np.asarray(probabilities, np.float64)
     table = table[:, None] if table.ndim == 1 else table
-    indices = likelihoods.class_indices(labels, table.shape).ravel()
+    given = np.asarray(labels)
+    if given.shape == table.shape and np.isin(given, (0, 1)).all():
+        is_one_class = np.all(given.sum(-1) == 1) and np.allclose(table.sum(-1), 1, atol=0.02)
+        given, table = (given, table) if is_one_class else (given.reshape(-1, 1), table.reshape(-1, 1))
+    indices = likelihoods.class_indices(given, table.shape).ravel()
     table = np.concatenate([1 - table, table], axis=-1) if table.shape[-1] == 1 else table
     if not (np.all(table >= 0) and np.allclose(table.sum(-1), 1, atol=0.02)):
         raise ValueError("Expected probabilities that sum to 1 in each row, such as nib_tfp.predict(model, x).mean.")

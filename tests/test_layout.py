@@ -14,8 +14,9 @@ ORDER = [
     *("nib_tfp." + name for name in ["layers.noise", "layers.planning", "layers", "draws", "tables", "accounting"]),
     *(
         "nib_tfp." + name
-        for name in ["fitting", "uncertainty", "vae", "convert", "storage", "loop", "coding", "bounds", "tuning"]
+        for name in ["fitting", "storage.atomic", "storage.checkpoints", "loop", "uncertainty", "vae", "convert"]
     ),
+    *("nib_tfp." + name for name in ["storage", "coding", "bounds", "tuning"]),
     *("nib_tfp." + name for name in ["free_energy.theory", "free_energy.targets", "free_energy.estimation"]),
     *["nib_tfp.free_energy.search", "nib_tfp.free_energy", "nib_tfp", "models"],
     *["train.data", "train.run", "train.jobs", "train.plots", "train"],
@@ -58,7 +59,7 @@ def test_private_modules_have_one_home(home, private):
 
 def test_private_attributes_are_read_only_by_their_owners():
     sources = " ".join(path.read_text(encoding="utf-8") for path in FILES.values())
-    ours = {*re.findall(r"(?:def |self\.|^\s+)(_\w+)", sources, re.M), "_observations"}
+    ours = {*re.findall(r"(?:def |self\.|^\s+)(_\w+)", sources, re.M)}
     allowed = {"_replace", "_is_gcs_disabled"}  # A named tuple's public method, and the switch that TFDS lacks.
     found = [
         (module, node.attr)

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from nib_tfp.accounting import exposure, shares
+from nib_tfp.accounting import exposure, kept, shares
 from nib_tfp.arguments import count
 from nib_tfp.graph import structure
 from nib_tfp.layers import ActivationBottleneck, Noisy
@@ -54,6 +54,8 @@ class Report:
     learned: bool = False
     #: Whether the next `fit` is the first to learn it.
     will_learn: bool = False
+    #: What calibration has learned. It changes no decision, and lies outside every total, code and certificate.
+    calibration: tuple[str, ...] = ()
 
     @property
     def parameters(self) -> int:
@@ -135,6 +137,8 @@ class Report:
         lines += [f"Unprotected ({kind}): {name}" for name, kind in self.unprotected.items()]
         if self.declared:
             lines.append(f"Declared to come from other data: {some(list(self.declared))}")
+        if self.calibration:
+            lines.append(f"Calibration, without noise and outside the total: {', '.join(self.calibration)}.")
         if self.learned:
             lines.append(f"Description length: {self.nominal_bits:,.0f} bits, as learned in this run.")
         if self.will_learn:
@@ -172,6 +176,7 @@ def report(model: keras.Layer, train_size: int | None = None) -> Report:
         {item.name: item.kind for item in found.declared},
         Learning.PRICED in sources or (Learning.SHARED in sources and not shares.fills_total(model)),
         Learning.TO_PRICE in sources,
+        tuple(getattr(kept.current(model), "names", ())),
     )
 
 
@@ -193,8 +198,3 @@ def layer_bits(model: keras.Layer) -> tuple[LayerBits, ...]:
         )
         for (_, name, origin), weights in groups.items()
     )
-
-
-def realized_bits(model: keras.Layer) -> float:
-    """Returns a report's `realized_bits` alone."""
-    return sum(weight.realized_bits for weight in noisy_weights(model)) + shares.stored_bits(model)

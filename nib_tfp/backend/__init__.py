@@ -49,7 +49,8 @@ def compiled_for(model: keras.Model, key: Any, function: Callable[..., Any], xla
     cache, reference = _graphs.setdefault(model, {}), weakref.ref(model)
     key = (key, *map(id, model.weights))
     if key not in cache:
-        cache[key] = compiled(lambda *tensors: function(reference(), *tensors), xla)
+        # A partial, or TensorFlow counts the traces of all models together and warns of retracing.
+        cache[key] = compiled(functools.partial(lambda *tensors: function(reference(), *tensors)), xla)
     return cache[key]
 
 
@@ -133,6 +134,20 @@ def as_loss(nats: Tensor) -> Tensor:
 def float_bits(values: Tensor) -> Tensor:
     """Returns the bits of float32 values as int32. On TensorFlow, Keras' `view` needs a static shape."""
     return tf.bitcast(values, tf.int32) if ON_TENSORFLOW else keras.ops.view(values, "int32")
+
+
+def log_gamma(values: Tensor) -> Tensor:
+    """Returns the log of the gamma function, which Keras lacks."""
+    if ON_TENSORFLOW:
+        return tf.math.lgamma(values)
+    from scipy.special import gammaln
+
+    return keras.ops.convert_to_tensor(gammaln(keras.ops.convert_to_numpy(values)))
+
+
+def is_in_reach(tensor: Tensor) -> bool:
+    """Returns whether the code that is running can use `tensor`, which one from inside a compiled loop it cannot."""
+    return not ON_TENSORFLOW or getattr(tensor, "graph", None) in (None, tf.compat.v1.get_default_graph())
 
 
 def has_gpu() -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import keras
+import numpy as np
 
 from nib_tfp.accounting import exposure, seen, shares
 from nib_tfp.arguments import positive
@@ -17,7 +18,7 @@ from nib_tfp.convert.stripping import strip_weights
 from nib_tfp.graph import copying, edges, fingerprints, structure
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.noise.options import OPTION_NAMES, Options
-from nib_tfp.layers.noise.weight import DECLARED, FRESH, TRAINED, Learning
+from nib_tfp.layers.noise.weight import DECLARED, FRESH, TRAINED, Learning, NoisyWeight
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.layers.planning import defaults, plan
 from nib_tfp.vae.model import VAE
@@ -54,7 +55,8 @@ def bottleneck(
         seed: Makes the noise repeatable.
         **options: Those of `layers.Noisy`: `noise_scale`, `prior`, `prior_scale`, `scale`, `beta`, `train_size`,
             `pretrained` and `warmup_steps`. Beyond 3 layers the warm-up is 300 steps, unless you set `bits`.
-            `pretrained` also takes layer names: True for those layers, and False for all others.
+            `pretrained` also takes layer names: True for those layers, and False for all others. To go on with new
+            data, `prior="posterior"` makes each weight's distribution in a learned-scale `model` its prior.
 
     >>> import nib_tfp
     >>> model = keras.Sequential([keras.Input((99,)), keras.layers.Dense(10, activation="softmax")])
@@ -63,6 +65,8 @@ def bottleneck(
     """
     if unknown := sorted(set(options) - set(OPTION_NAMES)):
         raise ValueError(f"Unknown options {unknown}. Choose from: {', '.join(OPTION_NAMES)}")
+    if follows := options.get("prior") == "posterior":
+        options = _following(model, options, bits)
     pretrained = options.get("pretrained")
     named = [pretrained] if isinstance(pretrained, str) else pretrained if isinstance(pretrained, Collection) else None
     if named is not None:
@@ -92,6 +96,8 @@ def bottleneck(
     vouched = None if source is model else _declarations(model)
     if named is not None or settings.pretrained:
         converter.declare(source, named, vouched)
+    if follows:
+        converter.follow(source, model)
     if isinstance(source, VAE):
         # An encoder's bits are no part of the model of the data, and a price would silence it before it has learned.
         encoder = converter.convert(source.encoder, False, {} if "price" in terms else terms)
@@ -111,6 +117,24 @@ def bottleneck(
     copying.copy_compilation(model, noisy)
     seen.remember(noisy, seen.of(model))
     return noisy
+
+
+def _following(model: keras.Model, options: dict[str, Any], bits: Any) -> dict[str, Any]:
+    """Returns the options for a prior that is the posterior of `model`."""
+    check(model)
+    if not (weights := noisy_weights(model)) or not all(weight.options.learned for weight in weights):
+        raise ValueError('prior="posterior" needs a model that was converted with scale="learned", and trained.')
+    is_set = bits is not None or any(options.get(name) is not None for name in ("noise_scale", "prior_scale"))
+    if is_set or options.get("scale") == "fixed" or options.get("pretrained") is False:
+        raise ValueError(
+            'prior="posterior" sets the prior and the noise. Leave out `bits`, `noise_scale`, `prior_scale`, `scale` '
+            "and `pretrained`."
+        )
+    return {"beta": weights[0].options.beta, **options, "prior": "gaussian", "scale": "learned"}
+
+
+def _noise_scale(weight: NoisyWeight, position: int) -> Any:
+    return weight.noise_scale * (np.abs(weight.output_scale.values()["gain"]) if weight.output_scale else 1)
 
 
 def _terms(options: Options, bits: Any, price: float | None, total_bits: float | None) -> dict[str, Any]:
@@ -192,6 +216,15 @@ class _Converter:
             source = DECLARED if vouched is None or fingerprints.digest(weight) in vouched else TRAINED
             self.past.origins[id(weight)] = source if named is None or id(weight) in named else FRESH
         self.past.trained -= {key for key, source in self.past.origins.items() if source == FRESH}
+
+    def follow(self, means: keras.Model, noisy: keras.Model) -> None:
+        """Makes the posterior of `noisy` the prior of `means`, which is its copy without noise."""
+        for variable, twin in zip(means.weights, strip_weights(noisy, _noise_scale).weights, strict=True):
+            values, scales = map(keras.ops.convert_to_numpy, (variable, twin))
+            if not np.array_equal(values, scales):  # As they are for a weight without noise.
+                self.past.posteriors[id(variable)] = scales
+                self.past.trained.add(id(variable))
+                self.past.origins.setdefault(id(variable), TRAINED)
 
     def convert(self, model: keras.Model, output_scale: bool, terms: dict[str, Any]) -> keras.Model:
         self.terms = terms

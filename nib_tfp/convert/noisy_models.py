@@ -1,20 +1,22 @@
-"""The classes of converted models: Keras' own, with a `fit` that also scales the outputs and measures their noise."""
+"""The classes of converted models: Keras' own, with a `fit` that also scales the outputs and calibrates them."""
 
-import warnings
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 
-from nib_tfp import batches, likelihoods
+from nib_tfp import batches
+from nib_tfp.accounting import kept
 from nib_tfp.convert import output_scale
 from nib_tfp.fitting.checks import ChecksData, FitData
 from nib_tfp.fitting.rounds import Verdict
 from nib_tfp.graph import structure
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.noise import stochastic
-from nib_tfp.messages import cause
 from nib_tfp.tables import columns
-from nib_tfp.uncertainty import calibration, observations, verdicts
+from nib_tfp.uncertainty import calibration, verdicts
+from nib_tfp.uncertainty.heldout import Rows
 
 
 def _is_stateful(model: keras.Model) -> bool:
@@ -34,16 +36,19 @@ class _Converted(ChecksData):
         if output_scale.is_untrained(self):
             output_scale.set_scales(self, data.training)
 
-    def judge(self: Any, data: FitData, logs: dict[str, float]) -> Verdict | None:
-        rows = None if _is_stateful(self) else batches.sample(data.validation, verdicts.ROWS)
-        return (rows and verdicts.of_draws(self, rows)) or super().judge(data, logs)
+    def judge(self: Any, logs: dict[str, float]) -> Verdict | None:
+        rows = kept.current(self)
+        return verdicts.of(self, rows.fitting, logs) if isinstance(rows, Rows) else super().judge(logs)
 
-    def after_training(self: Any, data: FitData) -> None:
+    @contextlib.contextmanager
+    def training_on(self: Any, data: FitData) -> Iterator[None]:
+        # A checkpoint may ask for a calibration at any step. Other calls would disturb a stateful network.
+        rows = None if _is_stateful(self) else Rows.of(self, batches.drawn(data.training), data.held_out)
+        kept.keep(self, rows, kept.ANY_WEIGHTS)
         try:
-            if not _is_stateful(self) and any(kind.name and kind.has_noise for kind in likelihoods.of(self)):
-                calibration.measure(self, data.validation or data.training, held_out=bool(data.validation))
-        except Exception as error:
-            warnings.warn(f"The model is trained, but has no intervals: {cause(error)}", stacklevel=4)
+            yield
+        finally:
+            kept.keep(self, rows)
 
     def train_on_batch(self: Any, x: Any, y: Any = None, sample_weight: Any = None, *args: Any, **kwargs: Any) -> Any:
         if self.compiled and self.train_function is None and output_scale.is_untrained(self):
@@ -57,10 +62,10 @@ class _Converted(ChecksData):
         return super().evaluate(columns.for_model(self, x), *args, **kwargs)  # type: ignore[misc]
 
     def save_own_variables(self, store: Any) -> None:
-        observations.save(self, store)
+        calibration.save(self, store)
 
     def load_own_variables(self, store: Any) -> None:
-        observations.load(self, store)
+        calibration.load(self, store)
 
 
 @keras.saving.register_keras_serializable("nib_tfp")

@@ -1,58 +1,79 @@
 """Back from a noisy model to stock Keras layers."""
 
 from collections.abc import Callable
+from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp import arguments, backend, likelihoods
+from nib_tfp import arguments, backend
 from nib_tfp.accounting import seen
 from nib_tfp.backend import Tensor
+from nib_tfp.convert import distillation, heads
 from nib_tfp.convert.noisy_models import NoisyWhole
 from nib_tfp.draws import seed_word_for
-from nib_tfp.graph import copying, edges, structure
+from nib_tfp.graph import copying, structure
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.noise.stochastic import Stochastic, layer_key
 from nib_tfp.layers.noise.weight import NoisyWeight
 from nib_tfp.layers.noisy import noisy_weights
-from nib_tfp.likelihoods.base import Likelihood
+from nib_tfp.uncertainty import calibration
 from nib_tfp.vae.model import VAE
 
 #: Gives a tensor's values, from the tensor and its layer's position among the model's noisy layers.
 Values = Callable[[NoisyWeight, int], Tensor]
 
 
-def strip(model: keras.Model, draws: int = 0, seed: int | None = None) -> keras.Model:
+def strip(model: keras.Model, draws: int = 0, seed: int | None = None, distill: Any = None) -> keras.Model:
     """Returns an uncompiled copy of `model` made of stock layers: the mean weights, or an average of fixed draws.
 
     The draws come from the system's entropy, so each call gives others. With a `seed` they are those of `predict`, and
     no capacity covers them, since the noise can be subtracted; nor does one cover the mean weights or an
-    `ActivationBottleneck`, which becomes a tanh. Classifiers average probabilities, and still return logits if `model`
-    does. A class of your own that creates our layers keeps them, with the noise off.
+    `ActivationBottleneck`, which becomes a tanh. Classifiers average probabilities, with the temperature that `predict`
+    applies, and still return logits if `model` does. A class of your own that creates our layers keeps them, with the
+    noise off.
+
+    `distill` takes inputs, such as the training data, in any form that `fit` does. The copy then has one set of
+    weights, trained on mixtures of those inputs to answer as the average of many draws does.
 
     >>> from nib_tfp.layers import NoisyDense
     >>> plain = strip(keras.Sequential([keras.Input((4,)), NoisyDense(2)]))
     >>> type(plain.layers[0]).__name__
     'Dense'
     """
-    return _stock(model, draws, seed, None)
+    stock = _stock(model, draws, seed, None, distill)
+    return _with_temperatures(stock, model, draws, distill) if draws or distill is not None else stock
 
 
-def for_export(model: keras.Model, draws: int) -> keras.Model:
-    """Returns `strip(model, draws)`, computing in float32 where `model` mixes precisions: few servers take others."""
+def for_export(model: keras.Model, draws: int, distill: Any = None) -> keras.Model:
+    """Returns `strip(…)` with any temperature, in float32 where `model` mixes precisions: few servers take others."""
     with backend.dtype_policy("float64" if model.variable_dtype == "float64" else "float32"):
-        return _stock(model, draws, None, "float32" if model.variable_dtype == "float32" else None)
+        stock = _stock(model, draws, None, "float32" if model.variable_dtype == "float32" else None, distill)
+        return _with_temperatures(stock, model, draws, distill)
 
 
-def _stock(model: keras.Model, draws: int, seed: int | None, policy: str | None) -> keras.Model:
+def _with_temperatures(stock: keras.Model, model: keras.Model, draws: int, distill: Any) -> keras.Model:
+    state, count = calibration.of(model), draws if distill is None else distillation.AS_MANY_DRAWS
+    found = (state.answer(count, output) for output in range(len(state.kinds)))
+    stock = heads.tempered(stock, calibration.kinds_of(model), [a.temperature if a else 1.0 for a in found])
+    seen.remember(stock, seen.of(model))
+    return stock
+
+
+def _stock(model: keras.Model, draws: int, seed: int | None, policy: str | None, distill: Any) -> keras.Model:
     draws = arguments.count("draws", draws, least=0)
     if not model.weights:
         raise ValueError(f"Model '{model.name}' has no weights yet. Build or train it first.")
     if isinstance(model, VAE):
-        if draws:
-            raise ValueError("An average of VAEs has no latent of its own. Use draws=0.")
+        if draws or distill is not None:
+            raise ValueError("An average of VAEs has no latent of its own. Use draws=0, without `distill`.")
         return model.stock(*(_stripped(half, _mean, True, policy) for half in (model.encoder, model.decoder)))
+    if distill is not None:
+        if draws:
+            raise ValueError("`distill` gives one network in place of an average. Leave out `draws`.")
+        lessons = distillation.Lessons.of(model, distill, seed)
+        return lessons.teach(_stripped(model, _mean, True, policy))
 
     def drawn(index: int) -> Values:
         if seed is None:
@@ -61,20 +82,19 @@ def _stock(model: keras.Model, draws: int, seed: int | None, policy: str | None)
         return lambda weight, position: weight.value(layer_key(draw, position))
 
     members = [_stripped(model, values, True, policy) for values in [*map(drawn, range(draws))] or [_mean]]
-    stock = members[0] if len(members) == 1 else _average(members, likelihoods.of(model), model.name)
-    seen.remember(stock, seen.of(model))
-    return stock
+    seen.remember(members[0], seen.of(model))
+    return members[0] if len(members) == 1 else heads.average(members, calibration.kinds_of(model), model.name)
 
 
 def _mean(weight: NoisyWeight, position: int) -> Tensor:
     return weight.value()
 
 
-def strip_weights(model: keras.Model) -> keras.Model:
-    """Returns `model` on its mean weights, with its noisy activations left in place."""
+def strip_weights(model: keras.Model, values: Values = _mean) -> keras.Model:
+    """Returns `model` on its mean weights, or on other `values`, with its noisy activations left in place."""
     if isinstance(model, VAE):
-        return model.with_halves(_stripped(model.encoder, _mean, False), _stripped(model.decoder, _mean, False))
-    return _stripped(model, _mean, False)
+        return model.with_halves(_stripped(model.encoder, values, False), _stripped(model.decoder, values, False))
+    return _stripped(model, values, False)
 
 
 def _stripped(model: keras.Model, source_of: Values, activations_too: bool, policy: str | None = None) -> keras.Model:
@@ -116,19 +136,3 @@ def _stripped(model: keras.Model, source_of: Values, activations_too: bool, poli
     if isinstance(model, NoisyWhole):
         return in_policy(model.noisy)
     return copying.rebuild(model, in_policy, policy=policy) if structure.is_graph(model) else in_policy(model)
-
-
-def _average(members: list[keras.Model], kinds: list[Likelihood], name: str) -> keras.Model:
-    inputs, names = structure.input_specs(members[0]), [layer.name for layer in edges.output_layers(members[0])]
-    for i, member in enumerate(members):
-        member.name = f"draw_{i}"
-    outputs = [member(inputs) for member in members]
-    averages, is_named = [], len({name, *names}) == len(keras.tree.flatten(outputs[0])) + 1
-    kinds = likelihoods.for_each(kinds, len(keras.tree.flatten(outputs[0])))
-    for i, values in enumerate(zip(*map(keras.tree.flatten, outputs), strict=True)):
-        stacked = ops.cast(ops.stack(list(values), axis=1), members[0].variable_dtype)
-        average = kinds[i].sized(values[0].shape).average(stacked)
-        name_of_output = names[i] if is_named else None
-        averages.append(keras.layers.Identity(name=name_of_output, dtype=average.dtype)(average))
-    edges.free_input_names(inputs, averages)
-    return keras.Model(inputs, keras.tree.pack_sequence_as(outputs[0], averages), name=name)

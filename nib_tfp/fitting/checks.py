@@ -1,11 +1,12 @@
 """What our models do around Keras' `fit`: reading its data, and failing before the first step if they would later."""
 
+import contextlib
 import copy
 import dataclasses
-import functools
 import inspect
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -33,6 +34,8 @@ class FitData:
 
     training: list[Batch]
     validation: list[Batch]
+    #: A random sample of all validation rows.
+    held_out: list[Batch]
 
 
 class ChecksData(LearnsBits, ChoosesXLA):
@@ -41,12 +44,14 @@ class ChecksData(LearnsBits, ChoosesXLA):
     def before_training(self, data: FitData) -> None:
         """Prepares the model, or refuses the data."""
 
-    def judge(self, data: FitData, logs: dict[str, float]) -> Verdict | None:
+    def judge(self, logs: dict[str, float]) -> Verdict | None:
         """Returns what the validation data says of the round that ended with these logs."""
         return Verdict(logs["val_loss"]) if "val_loss" in logs else None
 
-    def after_training(self, data: FitData) -> None:
-        """Must not raise, or the user would lose the history, and in a script the whole run."""
+    @contextlib.contextmanager
+    def training_on(self, data: FitData) -> Iterator[None]:
+        """Surrounds all steps. It must not raise after them, or the user would lose the history."""
+        yield
 
     def fit(self: Any, *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(keras.Model.fit).bind(self, *args, **kwargs).arguments
@@ -68,14 +73,14 @@ class ChecksData(LearnsBits, ChoosesXLA):
         ours += [_NamesLaterNaN(examples)] if examples.is_stream else []
         # Validation rows have had a say if they chose the round, or if a callback may have.
         is_chosen = learner.rounds.judge or call.get("callbacks")
-        seen.remember(self, seen.sampled(data.training) | seen.sampled(data.validation if is_chosen else []))
+        seen.remember(self, seen.sampled(data.validation if is_chosen else []))
+        seen.remember_training(self, data.training)
         call["callbacks"] = _in_front(self, ours, call.get("callbacks"))
-        try:
-            history = super().fit(**call)
-        finally:
-            learner.settle()
-        self.after_training(data)
-        return history
+        with self.training_on(data):
+            try:
+                return super().fit(**call)
+            finally:
+                learner.settle()
 
     def quantize(self: Any, *args: Any, **kwargs: Any) -> Any:
         raise ValueError(f"Noisy weights cannot be quantized. Call `quantize` on nib_tfp.strip({self.name}).")
@@ -90,7 +95,7 @@ def _rounds(model: Any, call: dict[str, Any], examples: Examples, data: FitData)
     earlier = max(0, int(done) - steps * call.get("initial_epoch", 0))
     run = Run(rows, batch_size, steps, call.get("epochs", 1), earlier, float(rate))
     is_searching = rows and data.validation and None in priced(model).values()
-    return Rounds(run, functools.partial(model.judge, data) if is_searching else None)
+    return Rounds(run, model.judge if is_searching else None)
 
 
 def _in_front(model: keras.Model, ours: list[keras.callbacks.Callback], users: Any) -> Any:
@@ -119,6 +124,12 @@ def loss_on(model: keras.Model, batch: Batch, training: bool = True) -> Any:
     with backend.strategy_scope(model), keras.StatelessScope(weights_now, collect_losses=True):
         loss = model.compute_loss(x, y, model(x, training=training), weights)
         return loss, sum(float(ops.sum(term)) for term in model.losses)
+
+
+def outputs_on(model: keras.Model, x: Any, changes: Any = ()) -> list[Any]:
+    """Returns the flattened outputs at the mean weights, with `changes` to some, and leaves the model as it was."""
+    with backend.strategy_scope(model), keras.StatelessScope([*((w, w.value) for w in model.weights), *changes]):
+        return keras.tree.flatten(model(batches.as_tensors(x), training=False))
 
 
 def require_finite(model: keras.Model, parts: Any, name: str) -> None:
@@ -163,12 +174,13 @@ def _read(model: keras.Model, call: dict[str, Any]) -> tuple[Examples, FitData]:
         call.get("validation_split"),
     )
     examples = Examples(x, call.get("y"), call.get("sample_weight"), call.get("class_weight"))
-    training, held_out = examples.start(batches.SAMPLE_SIZE), []
+    training, held_out, drawn = examples.start(batches.SAMPLE_SIZE), [], None
     call["x"] = examples.source
     if validation is not None:
         x, *rest = keras.utils.unpack_x_y_sample_weight(validation)
         others = Examples(columns.for_model(model, x), *rest)
         held_out = others.start(batches.SAMPLE_SIZE)[: call.get("validation_steps") if others.is_stream else None]
+        drawn = others.drawn(call.get("validation_steps") if others.is_stream else None)
         call["validation_data"] = others.source if others.is_stream else (others.source, *rest)
     elif split and not examples.is_stream:
         boundary = math.floor(batches.size(training) * (1 - split))
@@ -176,7 +188,7 @@ def _read(model: keras.Model, call: dict[str, Any]) -> tuple[Examples, FitData]:
             unweighted = training[0] if examples.class_weight is None else training[0]._replace(weights=None)
             held_out = [batches.rows(unweighted, slice(boundary, None))]
             training = [batches.rows(training[0], slice(boundary))]
-    return examples, FitData(training, held_out)
+    return examples, FitData(training, held_out, drawn or batches.drawn(held_out))
 
 
 def try_loss(model: keras.Model, parts: list[Batch], name: str) -> None:

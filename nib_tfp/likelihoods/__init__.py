@@ -2,5 +2,7 @@
 
 from nib_tfp.likelihoods.base import Head, Likelihood, named
 from nib_tfp.likelihoods.classes import Bernoulli, Categorical, Classifier, class_indices
-from nib_tfp.likelihoods.gaussian import UNKNOWN, Gaussian
+from nib_tfp.likelihoods.counts import Poisson
+from nib_tfp.likelihoods.gaussian import UNKNOWN, Gaussian, Regression
+from nib_tfp.likelihoods.mean_variance import MeanVariance
 from nib_tfp.likelihoods.reading import by_output, for_each, of, only

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import statistics
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from nib_tfp.backend import Tensor
 
 #: Each type of likelihood, by each of its names.
 TYPES: dict[str, type["Likelihood"]] = {}
+_NO_INTERVALS = "Intervals are for regression. For a classifier, use `sets` or `entropy`."
 
 
 class Head(NamedTuple):
@@ -24,6 +24,9 @@ class Head(NamedTuple):
     from_logits: bool
     #: Whether the loss, Keras' or the user's, measures the distance from outputs to targets.
     is_regression: bool
+    #: The user's own loss, if it is none of Keras', and the shape of some outputs to try it on.
+    own_loss: Any = None
+    shape: tuple[int, ...] = (2, 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Likelihood:
 
     name: str | None
     names: ClassVar[tuple[str, ...]] = ()
-    #: Whether observations have a noise of unknown size, which `calibrate` and the free energy measure.
+    #: Whether observations have a noise of unknown size, which the free energy measures.
     has_noise: ClassVar[bool] = False
     #: Whether the outputs are in the targets' units, so that `adapt` starts them at the targets' mean and spread.
     in_target_units: ClassVar[bool] = True
@@ -53,9 +56,17 @@ class Likelihood:
         """Returns how many targets an example has, in a batch of outputs of this shape."""
         return math.prod(size or 1 for size in shape[1:])
 
+    def output_units(self, mean: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns where each output should start and how far it should move, for targets with this mean and spread."""
+        return mean, spread
+
     def expectation(self, outputs: Tensor) -> Tensor:
         """Returns what is averaged over draws: probabilities, or the expected value."""
         return outputs
+
+    def averaged(self) -> "Likelihood":
+        """Returns the likelihood whose outputs are this one's `expectation`."""
+        return self
 
     def average(self, draws: Tensor) -> Tensor:
         """Returns the outputs whose `expectation` is the mean of those of `draws`, which lie along axis 1."""
@@ -81,12 +92,11 @@ class Likelihood:
 
     def total_variance(self, prediction: Any) -> np.ndarray:
         """Returns the variance of a new observation, for a `Prediction`."""
-        raise ValueError("Intervals are for regression. For a classifier, use `entropy`.")
+        raise ValueError(_NO_INTERVALS)
 
     def interval(self, prediction: Any, coverage: float) -> tuple[np.ndarray, np.ndarray]:
         """Returns the two ends of an interval that holds a new observation with this probability."""
-        reach = statistics.NormalDist().inv_cdf((1 + coverage) / 2) * np.sqrt(self.total_variance(prediction))
-        return prediction.mean - reach, prediction.mean + reach
+        raise ValueError(_NO_INTERVALS)
 
 
 def named(name: str, given: Any = None) -> Likelihood:

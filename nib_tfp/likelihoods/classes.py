@@ -10,6 +10,8 @@ from keras import ops
 from nib_tfp.backend import Tensor
 from nib_tfp.likelihoods.base import Head, Likelihood
 
+_TINY = 1e-37
+
 
 class Classifier(Likelihood):
     """`names` has that of probabilities first, and then that of logits."""
@@ -31,6 +33,9 @@ class Classifier(Likelihood):
             return cls.names[head.from_logits]
         return cls.names[1] if head.activation == "log_softmax" else None
 
+    def averaged(self) -> "Classifier":
+        return type(self)(self.names[0])
+
     def for_one_label(self, units: int) -> "Classifier":
         """Returns the likelihood of one label for each row of these outputs."""
         kind = Categorical if units > 1 else Bernoulli
@@ -38,6 +43,23 @@ class Classifier(Likelihood):
 
     def keras_loss(self) -> keras.losses.Loss:
         raise NotImplementedError
+
+    def logits(self, outputs: Any, library: Any) -> Any:
+        """Returns logits for these outputs. `library` is NumPy or `keras.ops`."""
+        return outputs if self.from_logits else library.log(library.maximum(outputs, _TINY))
+
+    def tempered(self, outputs: Tensor, temperature: float) -> Tensor:
+        """Returns the outputs with their logits divided by `temperature`, which changes no decision."""
+        logits = self.logits(outputs, ops) / temperature
+        return logits if self.from_logits else type(self)(self.names[1]).expectation(logits)
+
+    def table(self, probabilities: np.ndarray) -> np.ndarray:
+        """Returns a probability for each class or label, along the last axis."""
+        return probabilities
+
+    def truth(self, y: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Returns which entries of the `table` hold, for outputs of this shape."""
+        return self.targets(y, shape)[..., None] == np.arange(shape[-1])
 
     def entropy(self, expectation: Any, library: Any) -> Any:
         return -library.sum(expectation * library.log(library.maximum(expectation, 1e-30)), axis=-1)
@@ -104,6 +126,19 @@ class Bernoulli(Classifier):
 
     def keras_loss(self) -> keras.losses.Loss:
         return keras.losses.BinaryCrossentropy(self.from_logits)
+
+    def logits(self, outputs: Any, library: Any) -> Any:
+        # A float32 that has rounded to 1 was about this close to it.
+        no = library.log(library.maximum(1 - outputs, 2.0**-25))
+        return outputs if self.from_logits else super().logits(outputs, library) - no
+
+    def table(self, probabilities: np.ndarray) -> np.ndarray:
+        """One unit gives two classes, and several give a label each."""
+        yes = probabilities[:, None] if probabilities.ndim == 1 else probabilities
+        return np.concatenate([1 - yes, yes], -1) if yes.shape[-1] == 1 else yes
+
+    def truth(self, y: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        return self.table(self.targets(y, shape)) == 1
 
     def entropy(self, expectation: Any, library: Any) -> Any:
         yes = library.expand_dims(expectation, -1) if len(expectation.shape) == 1 else expectation

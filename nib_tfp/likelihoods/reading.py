@@ -61,19 +61,22 @@ def _head(layer: Any, loss: Any) -> Head:
     stock = [c for c in (loss, *type(loss).__mro__) if str(getattr(c, "__module__", "")).startswith("keras.")]
     name = next((c.__name__ for c in stock if hasattr(c, "__name__")), "").lower().replace("_", "")
     name = "" if name in ("loss", "lossfunctionwrapper", "kerassaveable") else name
-    is_distance = (
-        _measures_distance(loss, layer) if callable(loss) and not name else name.startswith(_REGRESSION_LOSSES)
-    )
+    own, shape = loss if callable(loss) and not name else None, _output_shape(layer)
+    is_distance = _measures_distance(own, shape) if own else name.startswith(_REGRESSION_LOSSES)
     from_logits = bool(name and hasattr(loss, "get_config") and loss.get_config().get("from_logits"))
-    return Head(activation, name, from_logits, is_distance and activation != "softmax")
+    return Head(activation, name, from_logits, is_distance and activation != "softmax", own, shape)
 
 
-def _measures_distance(loss: Any, layer: Any) -> bool:
-    """Returns whether a user's loss is least where outputs equal targets, and follows only their difference."""
+def _output_shape(layer: Any) -> tuple[int, ...]:
     try:
-        shape = [size or 2 for size in layer.output.shape]
-    except (AttributeError, ValueError):
-        shape = [2, 1]
+        return tuple(size or 2 for size in layer.output.shape)
+    except (AttributeError, ValueError):  # A subclassed model, whose last layer is the best guess.
+        dense = structure.find(layer, keras.layers.Dense) if isinstance(layer, keras.Layer) else []
+        return (2, dense[-1].units if dense else 1)
+
+
+def _measures_distance(loss: Any, shape: tuple[int, ...]) -> bool:
+    """Returns whether a user's loss is least where outputs equal targets, and follows only their difference."""
     targets, error = np.random.default_rng(0).uniform(0.1, 0.4, (2, *shape)).astype("float32")
     try:
         exact, off, moved = (

@@ -5,6 +5,7 @@ import keyword
 import re
 import shutil
 import warnings
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,20 @@ import keras
 import numpy as np
 
 from nib_tfp import backend, batches
+from nib_tfp.accounting import kept
 from nib_tfp.accounting.reports import Report, report
 from nib_tfp.convert.stripping import for_export
 from nib_tfp.graph import copying, edges, structure
 from nib_tfp.storage import atomic, cards
 from nib_tfp.tables import columns
-from nib_tfp.uncertainty import observations
+from nib_tfp.uncertainty import calibration
+from nib_tfp.uncertainty.answers import Answer
+from nib_tfp.uncertainty.state import Calibration
 
 CODE_FILE = "model.nib"
 _NOISY_MODEL = "noisy.keras"
+#: Inside the noisy model's archive, so that all which no capacity covers is in one file.
+_CALIBRATION = "calibration.npz"
 _STOCK_MODEL = ("config.json", "metadata.json", "model.weights.h5")
 
 
@@ -32,11 +38,13 @@ def export(
     overwrite: bool = False,
     card: Mapping[str, Any] | None = None,
     files: Mapping[str, bytes] | None = None,
+    distill: Any = None,
 ) -> None:
     """Writes a directory that `keras.models.load_model`, `tf.saved_model.load` and `nib_tfp.load` all open.
 
-    The first two get `strip(model, draws)`, in float32, and do not need this package. Each export draws anew, so score
-    the model that they load. The directory appears whole or not at all.
+    The first two get `strip(model, draws, distill=distill)` in float32, and do not need this package. A calibrated
+    classifier has its temperature applied, also at the mean weights. Each export draws anew, so score the model that
+    they load. The directory appears whole or not at all.
     `overwrite` replaces only an earlier export, and keeps any files that were added to it. `card` adds entries to
     card.json, and `files` adds files by name.
 
@@ -57,7 +65,7 @@ def export(
             f"Model '{model.name}' has weights that are NaN or infinite. Check its data for such values, "
             "or train it again at a lower rate."
         )
-    Shipment.of(model, draws).write(path, overwrite, card, files)
+    Shipment.of(model, draws, distill).write(path, overwrite, card, files)
 
 
 def check_place(path: str | Path, overwrite: bool) -> dict[str, Any] | None:
@@ -75,10 +83,13 @@ class Shipment:
     draws: int
     #: The length of the code that `stock` was decoded from, if it was. Its file is among `write`'s.
     code_bytes: int | None = None
+    is_distilled: bool = False
+    #: The calibration of `stock` itself, for each output.
+    answers: list[Answer | None] | None = None
 
     @classmethod
-    def of(cls, model: keras.Model, draws: int = 0) -> "Shipment":
-        return cls(model, for_export(model, draws), draws)
+    def of(cls, model: keras.Model, draws: int = 0, distill: Any = None) -> "Shipment":
+        return cls(model, for_export(model, draws, distill), draws, is_distilled=distill is not None)
 
     def write(
         self,
@@ -88,6 +99,7 @@ class Shipment:
         files: Mapping[str, bytes] | None = None,
     ) -> Report:
         """Writes the export, and returns the report that is on its card."""
+        calibration.of(self.model)
         path, summary = Path(path).expanduser().resolve(), report(self.model)
         totals = ("parameters", "nominal_bits", "realized_bits", "guaranteed", "doubts")
         gaps = self._gaps(summary)
@@ -96,7 +108,8 @@ class Shipment:
             "settings": {},
             "data": None,
             **(card or {}),
-            "draws": self.draws,
+            "draws": 0 if self.is_distilled else self.draws,
+            "distilled": self.is_distilled,
             **({"code": {"file": CODE_FILE, "bytes": self.code_bytes}} if self.code_bytes else {}),
             "capacity": {
                 **{name: getattr(summary, name) for name in totals},
@@ -104,7 +117,7 @@ class Shipment:
                 "covers_stock_model": not gaps,
                 "covers": f"one noisy draw at most, and not the stock model: {'; '.join(gaps)}" if gaps else covers,
             },
-            "observation_noise": observations.current(self.model),
+            "observation_noise": calibration.of(self.model).noises,
             "compile": self.model.get_compile_config() if self.model.compiled else None,
         }
         with atomic.replacing(path) as staging:
@@ -128,6 +141,9 @@ class Shipment:
             part.get_config()  # Says why this part cannot be saved.
         # An uncompiled copy, because the optimizer's state would triple the size.
         copying.copy_layer(self.model).save(folder / _NOISY_MODEL)
+        if (state := calibration.of(self.model).with_stock(self.answers)).names:
+            with zipfile.ZipFile(folder / _NOISY_MODEL, "a") as archive:
+                archive.writestr(_CALIBRATION, state.pack())
         keras.saving.save_model(self.stock, folder, zipped=False)
         _write_saved_model(self.stock, folder)
 
@@ -135,8 +151,9 @@ class Shipment:
         """Returns why the capacity is no bound on what the stock model holds."""
         reasons = {
             f"it is decoded from {CODE_FILE}, and holds at most that code's bits": bool(self.code_bytes),
-            "it holds the mean weights": self.draws == 0 and not self.code_bytes,
-            "it is an average of draws": self.draws > 1,
+            "it holds the mean weights": self.draws == 0 and not (self.code_bytes or self.is_distilled),
+            "it is an average of draws": self.draws > 1 and not self.is_distilled,
+            "it is distilled from draws": self.is_distilled,
             "its ActivationBottleneck is a tanh without noise": bool(summary.activation_bits),
         }
         return [*(reason for reason, holds in reasons.items() if holds), *summary.doubts]
@@ -153,7 +170,7 @@ def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> kera
     folder = Path(path).expanduser()
     card = cards.read_card(folder)
     model = keras.saving.load_model(cards.verify(folder, card, _NOISY_MODEL), custom_objects, False, safe_mode=True)
-    observations.keep(model, card.get("observation_noise"))
+    kept.keep(model, read_calibration(folder, card).with_stock(None))
     columns.attach(model, card.get("columns"))
     if card.get("compile"):
         try:
@@ -163,6 +180,14 @@ def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> kera
                 "The loss or a metric is not in `custom_objects`, so the model is not compiled.", stacklevel=2
             )
     return model
+
+
+def read_calibration(folder: Path, card: dict[str, Any]) -> Calibration:
+    """Returns the calibration of an export's noisy model, and of its stock model if a command wrote it."""
+    with zipfile.ZipFile(cards.verify(folder, card, _NOISY_MODEL)) as archive:
+        if _CALIBRATION in archive.namelist():
+            return Calibration.unpack(archive.read(_CALIBRATION))
+    return Calibration(noises=card.get("observation_noise"))
 
 
 def table_inputs(path: str | Path, rows: Any) -> dict[str, Any]:

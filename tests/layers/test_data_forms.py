@@ -13,7 +13,7 @@ from support import as_numpy, blobs, chain, dense_net, normal
 
 import nib_tfp
 
-pytestmark = pytest.mark.filterwarnings("ignore:`shuffle=True`", "error:The model is trained, but")
+pytestmark = pytest.mark.filterwarnings("ignore:`shuffle=True`", "error:The model could not be calibrated")
 X = normal(256, 4)
 WEIGHTS = (np.arange(256) % 2).astype("float32")
 #: The truth is 0 with a noise of 1, and the rows without weight hold a code for a missing value.
@@ -61,17 +61,19 @@ STREAMS = {
     "tf_data": tf_data,
     "repeated_tf_data": lambda *arrays: tf_data(*arrays).repeat(),
 }
+#: Rows like these, to hold out.
+NEW = normal(256, 4, seed=7), np.where(WEIGHTS > 0, normal(256, seed=8), -999).astype("float32"), WEIGHTS
 FORMS = {
     "arrays": lambda: {"x": X, "y": Y, "sample_weight": WEIGHTS},
     "pandas": lambda: {"x": pd.DataFrame(X), "y": pd.Series(Y), "sample_weight": pd.Series(WEIGHTS)},
     "columns": lambda: {"x": X, "y": Y[:, None], "sample_weight": WEIGHTS[:, None]},
     "tensors": lambda: {"x": ops.array(X), "y": ops.array(Y), "sample_weight": ops.array(WEIGHTS)},
     "split": lambda: {"x": X, "y": Y, "sample_weight": WEIGHTS, "validation_split": 0.5},
-    "validation": lambda: FORMS["arrays"]() | {"validation_data": [pd.DataFrame(X), Y, pd.Series(WEIGHTS)]},
+    "validation": lambda: FORMS["arrays"]() | {"validation_data": [pd.DataFrame(NEW[0]), NEW[1], pd.Series(WEIGHTS)]},
     **{name: lambda make=make: {"x": make(X, Y, WEIGHTS), "steps_per_epoch": 8} for name, make in STREAMS.items()},
     **{
         f"{name}_validation": lambda make=make: (
-            FORMS["arrays"]() | {"validation_data": make(X, Y, WEIGHTS), "validation_steps": 8}
+            FORMS["arrays"]() | {"validation_data": make(*NEW), "validation_steps": 8}
         )
         for name, make in STREAMS.items()
     },
@@ -96,6 +98,8 @@ def widths(model, x=X):
 def test_rows_without_weight_count_nowhere(form):
     (model := regressor()).fit(**FORMS[form](), epochs=6, verbose=0)
     assert np.abs(as_numpy(model(X))).mean() < 0.3
+    if form != "split" and "validation" not in form:
+        nib_tfp.calibrate(model, *NEW[:2], sample_weight=WEIGHTS)
     assert np.mean(widths(model)) == pytest.approx(3.29, rel=0.2)
 
 
@@ -110,6 +114,7 @@ def test_weights_count_by_their_size_by_output_and_by_step():
     y = {"each": np.where(by_step > 0, 50 + normal(256, 2), -999)[..., None], "last": np.where(WEIGHTS > 0, 10.0, 20.0)}
     weights = {"each": by_step, "last": np.where(WEIGHTS > 0, 1.5, 0.5)}
     model.fit(X.reshape(-1, 2, 2), y, sample_weight=weights, epochs=6, verbose=0)
+    nib_tfp.calibrate(model, NEW[0].reshape(-1, 2, 2), y, sample_weight=weights)
     each, last = keras.tree.flatten(nib_tfp.predict(model, X.reshape(-1, 2, 2)))
     assert (each.mean.mean(), last.mean.mean()) == pytest.approx((50, 12.5), abs=0.7)
     assert (each.total_variance.mean(), last.total_variance.mean()) == pytest.approx((1, 18.75), rel=0.35)
@@ -132,7 +137,14 @@ def test_sparse_data_is_scaled_to_and_calibrated_on(as_tensor):
     x, y = X * (X > 0.5), 150 + 5 * normal(256, seed=1)
     rows = tf.sparse.from_dense(x) if as_tensor else sparse.coo_matrix(x)
     model = regressor(keras.Sequential([keras.Input((4,), sparse=True), layers.Dense(1)]))
-    model.fit(rows, y, epochs=3, validation_data=(rows, y), verbose=0)
+    new = NEW[0] * (NEW[0] > 0.5)
+    model.fit(
+        rows,
+        y,
+        epochs=3,
+        validation_data=(tf.sparse.from_dense(new) if as_tensor else sparse.coo_matrix(new), y),
+        verbose=0,
+    )
     assert widths(model, rows).mean() == pytest.approx(3.29 * 5, rel=0.15)
     np.testing.assert_allclose(*(nib_tfp.predict(model, each, seed=0).mean for each in (rows, x)), rtol=1e-5)
 
@@ -162,16 +174,16 @@ def test_a_certificate_reads_every_form_alike(name):
 @pytest.mark.slow
 def test_intervals_are_never_those_of_other_weights(tmp_path):
     model, path = regressor(), tmp_path / "checkpoint.keras"
-    model.fit(X, 4 * normal(256, seed=1), epochs=3, verbose=0)
+    model.fit(X, 4 * normal(256, seed=1), epochs=3, validation_split=0.4, verbose=0)
     assert widths(model).mean() > 10
     quiet = 0.3 * normal(256, seed=1)
     model.fit(generator(X, quiet), steps_per_epoch=100, callbacks=[keras.callbacks.ModelCheckpoint(path)], verbose=0)
-    assert widths(model).mean() == pytest.approx(1, rel=0.3)
-    with pytest.raises(ValueError, match="calibrate"):
-        widths(keras.saving.load_model(path))
+    for unchecked in (model, keras.saving.load_model(path)):
+        with pytest.raises(ValueError, match="calibrate"):
+            widths(unchecked)
     for change in (lambda: model.train_on_batch(X, quiet), lambda: nib_tfp.set_capacity(model, 0.1)):
-        nib_tfp.calibrate(model, X, quiet)
-        widths(model)
+        nib_tfp.calibrate(model, NEW[0], quiet)
+        assert widths(model).mean() == pytest.approx(1, rel=0.3)
         change()
         with pytest.raises(ValueError, match="calibrate"):
             widths(model)
@@ -255,7 +267,7 @@ def test_masked_steps_count_nowhere(weights):
     y = 100 + x[..., :1] + 0.5 * normal(256, 6, 1, seed=1)
     x[:, 3:] = y[:, 3:] = 0
     model = regressor(chain(layers.Masking(), layers.Dense(1), shape=(6, 4)))
-    model.fit(x, y, sample_weight=weights, epochs=6, verbose=0)
+    model.fit(x, y, sample_weight=weights, epochs=8, validation_split=0.25, verbose=0)
     assert np.std((as_numpy(model(x)) - y)[:, :3]) < 0.6
     assert widths(model, x)[:, :3].mean() == pytest.approx(3.29 * 0.5, rel=0.2)
 
@@ -264,7 +276,7 @@ def test_masked_steps_count_nowhere(weights):
 def test_a_fixed_batch_size_is_kept_to():
     model = regressor(keras.Sequential([keras.Input(batch_shape=(8, 4)), layers.Dense(1)]))
     model.fit(X, normal(256, seed=1), 8, verbose=0)
-    nib_tfp.calibrate(model, X[:100], normal(100, seed=1))
+    nib_tfp.calibrate(model, NEW[0][:250], normal(250, seed=1))
     assert widths(model).mean() == pytest.approx(3.29, rel=0.2)
 
 

@@ -50,7 +50,8 @@ def test_a_small_classifier_finds_a_rare_class(hidden):
 def test_targets_without_weight_do_not_set_the_scale():
     weights = (np.arange(1000) % 2).astype("float32")
     y = np.where(weights > 0, X[:1000, 0], -999)
-    lower, upper = nib_tfp.predict(fitted(chain(layers.Dense(1)), "mse", y, sample_weight=weights), X[:9]).interval()
+    model = fitted(chain(layers.Dense(1)), "mse", y, sample_weight=weights, validation_split=0.2)
+    lower, upper = nib_tfp.predict(model, X[:9]).interval()
     assert np.all(upper - lower < 1)
 
 

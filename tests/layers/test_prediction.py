@@ -48,14 +48,13 @@ def test_logits_and_probabilities_give_the_same_uncertainty_and_the_same_average
     assert np.all((found[0].mutual_information > 0) & (found[0].mutual_information < found[0].entropy))
 
 
-@pytest.mark.parametrize("held_out", [{}, {"validation_split": 0.3}])
 @pytest.mark.slow
-def test_intervals_cover_after_a_plain_fit_and_survive_saving(held_out, tmp_path):
+def test_intervals_cover_after_a_plain_fit_and_survive_saving(tmp_path):
     x = normal(2600, 4)
     y = 40 + 5 * np.sin(x[:, 0]) + 2 * normal(2600, seed=1)
     model = nib_tfp.bottleneck(dense_net(outputs=1, activation=None))
     model.compile(keras.optimizers.Adam(0.003), "mse")
-    model.fit(x[:600], y[:600], epochs=20, verbose=0, **held_out)
+    model.fit(x[:600], y[:600], epochs=20, verbose=0, validation_split=0.5)
     model.save(tmp_path / "model.keras")
     lower, upper = nib_tfp.predict(keras.saving.load_model(tmp_path / "model.keras"), x[600:], 8).interval(0.9)
     assert 0.85 < np.mean((lower[:, 0] < y[600:]) & (y[600:] < upper[:, 0])) < 0.95

@@ -1,5 +1,6 @@
 """Training, certifying and exporting a classifier."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from train.data import splits
 from train.data.dataset import Data, Split
 from train.data.images import load_images
 from train.data.tables import load_table
-from train.jobs import bounds, preparation
+from train.jobs import bounds, calibrating, preparation
 from train.jobs.job import Job, Outcome, shipment_of
 from train.jobs.settings import CertifySettings, reading
 from train.jobs.supervised import run_model, scores
@@ -76,6 +77,9 @@ class CertifyJob(Job):
         )
         code = result.code and Code(result.code.data, for_export(self.deployed(result.code.like), 0))
         shipment = shipment_of(code, code.model) if code else Shipment.of(self.deployed(result.model))
+        # The bound has used all other examples, and sets change nothing that the test examples measure.
+        calibrator = calibrating.calibrate(shipment.model, self.inputs, self.data, None, None)
+        shipment = dataclasses.replace(shipment, answers=calibrator.answers_of(shipment.stock))
         outputs = run_model(shipment.stock, self.inputs(self.data.test))
         card = {f"test_{name}": value for name, value in scores(outputs, np.asarray(self.data.test.y)).items()}
         has_groups = not all(split.is_first().all() for split in (self.data.train, self.data.validation))

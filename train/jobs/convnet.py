@@ -34,7 +34,7 @@ class ConvnetJob(SupervisedJob):
         self.data = data or load_images(settings.data or "cifar10", labelled=True, **reading(settings))
 
     def round_loss(self, model: keras.Model) -> float:
-        x, y = self.arrays(self.data.validation)
+        x, y = self.arrays(self.choosing)
         if y is None or len(y) <= _CHEAP_VALIDATION:
             return self.validation_loss(model)
         return first_score(run_model(model, x[:_CHEAP_VALIDATION]), y[:_CHEAP_VALIDATION])

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import math
 import warnings
 from pathlib import Path
@@ -73,6 +74,11 @@ class NoisyJob(Job):
     def coded_outcome(self, model: keras.Model, code: Code) -> Outcome:
         """Does the same for the model that is decoded from a code of `model`."""
 
+    @functools.cached_property
+    def choosing(self) -> Split:
+        """The validation examples that choose among rounds, trials and exports."""
+        return self.data.validation
+
     def deployed(self, model: keras.Model) -> keras.Model:
         """Returns the model that is exported: it takes the user's inputs, and answers in the user's units."""
         return model
@@ -87,7 +93,7 @@ class NoisyJob(Job):
 
     def judge(self, model: keras.Model) -> Verdict:
         """Returns the verdict on a round. Where bits are learned, a classifier's also steers their price."""
-        rows = batches.rows(Batch(*self.arrays(self.data.validation)), slice(verdicts.ROWS))
+        rows = batches.rows(Batch(*self.arrays(self.choosing)), slice(verdicts.ROWS))
         return (verdicts.of_draws(model, rows) if priced(model) else None) or Verdict(self.round_loss(model))
 
     def arrays(self, split: Split) -> tuple[np.ndarray, np.ndarray | None]:

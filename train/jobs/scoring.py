@@ -7,11 +7,12 @@ import numpy as np
 
 import nib_tfp
 from nib_tfp.coding import code
-from nib_tfp.storage.exports import load_stock
+from nib_tfp.storage.exports import load_stock, read_calibration
 from nib_tfp.tables.columns import to_inputs
 from train.data.output import write_csv
+from train.jobs import calibrating
 from train.jobs.settings import PredictSettings
-from train.jobs.supervised import interval_around, run_model
+from train.jobs.supervised import run_model
 
 _HEADERS = (b"name,prediction", b"row,prediction", b"name,elbo")
 
@@ -28,12 +29,19 @@ def score_file(settings: PredictSettings) -> None:
         vae: Any = nib_tfp.VAE.from_stock(stock(settings.export), card["vae"]) if "vae" in card else noisy
         table["elbo"] = vae.elbo(x, weight_noise=False, samples=settings.draws, seed=settings.seed)
     else:
-        outputs = run_model(stock(settings.export), x)
+        outputs, shipped = run_model(stock(settings.export), x), None
         drawn = nib_tfp.predict(noisy, x, settings.draws, settings.seed, 128) if card["capacity"]["layers"] else None
-        table |= _classes(outputs, drawn, card["classes"]) if card["classes"] else _values(outputs, drawn)
+        _check_width(outputs, card["classes"])
+        if noisy is not None:
+            state = read_calibration(Path(settings.export).expanduser(), card)
+            shipped = calibrating.of_stock(state, noisy, outputs, x, drawn)
+        table |= _classes(outputs, drawn, card["classes"]) if card["classes"] else {"prediction": outputs.ravel()}
+        table |= _calibrated(shipped, card["classes"], settings.coverage) if shipped else {}
     # A table's other columns come along, since they usually identify the rows.
     write_csv(settings.output, table | {f"input {name}" if name in table else name: others[name] for name in others})
     print(f"Wrote {len(next(iter(table.values()))):,} rows to {settings.output}")
+    if far := np.sum(table.get("far_from_data", 0)):
+        print(f"{far:,} of them are far from the training data, where about 1% would be ordinary. See far_from_data.")
 
 
 def _about(path: str) -> dict[str, Any]:
@@ -95,23 +103,31 @@ def _read(card: dict[str, Any], settings: PredictSettings) -> tuple[dict[str, An
     return {"name": names}, images, {}
 
 
+def _check_width(outputs: np.ndarray, classes: list[str] | None) -> None:
+    if classes and len(classes) != outputs.shape[1]:
+        raise ValueError(f"The card has {len(classes)} classes for {outputs.shape[1]} outputs. Restore card.json.")
+    if not classes and outputs.size != len(outputs):
+        raise ValueError(f"The card has no 'classes' for the model's {outputs.shape[1]} outputs. Restore card.json.")
+
+
 def _classes(probabilities: np.ndarray, drawn: nib_tfp.Prediction | None, classes: list[str]) -> dict[str, Any]:
-    if len(classes) != probabilities.shape[1]:
-        raise ValueError(
-            f"The card has {len(classes)} classes for {probabilities.shape[1]} outputs. Restore card.json."
-        )
     table = {"prediction": [classes[i] for i in probabilities.argmax(1)], "confidence": probabilities.max(1)}
     if drawn is not None:
         table |= {"entropy": drawn.entropy, "mutual_information": drawn.mutual_information}
     return table | {f"p({name})": probabilities[:, i] for i, name in enumerate(classes)}
 
 
-def _values(outputs: np.ndarray, drawn: nib_tfp.Prediction | None) -> dict[str, Any]:
-    if outputs.size != len(outputs):
-        raise ValueError(f"The card has no 'classes' for the model's {outputs.shape[1]} outputs. Restore card.json.")
-    table = {"prediction": outputs.ravel()}
-    if drawn is not None and drawn.observation_noise is not None:
-        lower, upper = interval_around(outputs, drawn)
-        columns = {"std": np.sqrt(drawn.total_variance).ravel(), "lower_90": lower, "upper_90": upper}
-        table |= {name: values.astype("float32") for name, values in columns.items()}
+def _calibrated(shipped: nib_tfp.Prediction, classes: list[str] | None, coverage: float | None) -> dict[str, Any]:
+    """Returns the columns that the calibration gives. A `coverage` that the user asks for is never left out."""
+    table: dict[str, Any] = {}
+    if coverage or calibrating.covers(shipped):
+        percent = f"{100 * (coverage := coverage or calibrating.COVERAGE):g}"
+        if classes:
+            table[f"set_{percent}"] = ["|".join(np.array(classes)[row]) for row in shipped.sets(coverage)]
+        else:
+            numbers = np.sqrt(shipped.total_variance), *shipped.interval(coverage)
+            names = "std", f"lower_{percent}", f"upper_{percent}"
+            table |= {name: part.ravel().astype("float32") for name, part in zip(names, numbers, strict=True)}
+    if shipped.place is not None:
+        table |= {"novelty": shipped.novelty.astype("float32"), "far_from_data": shipped.novelty > 1}
     return table

@@ -183,6 +183,7 @@ class PredictSettings:
     input: str = flag(REQUIRED, "a CSV file, or an image, a folder of images or an .npz file", positional=True)
     output: str = flag("predictions.csv", "the CSV file to write")
     overwrite: bool = flag(False, "replace a file that holds something other than predictions")
+    coverage: float | None = flag(None, "how often the sets or intervals hold the truth (default: 0.9)", probability)
     draws: int = flag(32, "draws of the weights behind the uncertainty", count)
     seed: int = flag(0, "fixes the draws (default: 0)", whole)
 

@@ -1,29 +1,36 @@
 """Scoring and exporting classifiers and regressions."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import keras
 import numpy as np
 
-import nib_tfp
-from nib_tfp import backend, batches, metrics
+from nib_tfp import backend, batches, likelihoods, metrics
 from nib_tfp.coding.code import Code
+from nib_tfp.convert import distillation
 from nib_tfp.convert.stripping import for_export
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.storage.exports import Shipment
+from nib_tfp.uncertainty import passes
 from train.data.dataset import Split
+from train.jobs import calibrating
 from train.jobs.bounds import from_test
 from train.jobs.job import Outcome, shipment_of
 from train.jobs.noisy import NoisyJob
 
 _VALIDATION_DRAWS = 8
+#: A distilled network may score this much worse than the draws, since it costs one pass. It trains on this share of
+#: the examples that the run has taken.
+_DISTILLED_LOSS, _DISTILLED_WORK = 1.02, 0.25
 
 
 def run_model(model: keras.Model, x: Any, draws: int = 0) -> np.ndarray:
     """Returns the outputs at the mean weights, or averaged over seeded draws."""
     if draws:
-        return nib_tfp.predict(model, x, draws, seed=0, batch_size=128).mean
+        kinds, parts = likelihoods.of(model), batches.Examples(x).batches(128)
+        return np.concatenate([passes.moments(model, part.x, kinds, draws, 0)[1][0].mean for part in parts])
     # Under a strategy, `predict_on_batch` would answer once for each replica.
     run = backend.compiled_for(model, "mean weights", lambda model, part: model(part, training=False), False)
     return np.concatenate([run(batches.as_tensors(part)) for part, _, _ in batches.Examples(x).batches(128)])
@@ -49,8 +56,12 @@ class SupervisedJob(NoisyJob):
 
     loss_name = "validation NLL (nats), or RMSE (standard deviations of the target)"
 
+    @functools.cached_property
+    def choosing(self) -> Split:
+        return calibrating.halves(self.data.validation)[0]
+
     def validation_loss(self, model: keras.Model) -> float:
-        x, y = self.arrays(self.data.validation)
+        x, y = self.arrays(self.choosing)
         return first_score(run_model(model, x, _VALIDATION_DRAWS if noisy_weights(model) else 0), y)
 
     def inputs(self, split: Split) -> Any:
@@ -61,26 +72,43 @@ class SupervisedJob(NoisyJob):
         return {"image_shape": self.data.train.x.shape[1:]}
 
     def outcome(self, model: keras.Model) -> Outcome:
+        """Chooses among the mean weights, an average of draws and a network that is distilled from draws."""
         model = self.deployed(model)
-        return self._scored({draws: Shipment.of(model, draws) for draws in {0, self.draws}})
+        calibrator = self._calibrate(model)
+        shipments = {draws: Shipment.of(model, draws) for draws in {0, self.draws}}
+        tried = {draws: self._loss_of(shipment) for draws, shipment in shipments.items()}
+        shipment, card = shipments[min(tried, key=lambda draws: (tried[draws], draws))], {}
+        if shipment.draws > 1:
+            examples = _DISTILLED_WORK * self.settings.steps * self.settings.batch_size
+            distilled = Shipment.of(model, distill=distillation.Request(self.inputs(self.data.train), examples))
+            card["validation_loss_distilled"] = loss = self._loss_of(distilled)
+            shipment = distilled if loss < min(tried[0], _DISTILLED_LOSS * tried[shipment.draws]) else shipment
+        return self._scored(shipment, calibrator, {"validation_loss_by_draws": tried, **card})
 
     def coded_outcome(self, model: keras.Model, code: Code) -> Outcome:
         code = Code(code.data, for_export(self.deployed(code.like), 0))  # What surrounds the network has no weights.
         (compiled := for_export(code.model, 0)).compile("adam", self.loss, jit_compile=False)
-        return dataclasses.replace(self._scored({0: shipment_of(code, compiled)}), code=code)
+        shipment = shipment_of(code, compiled)
+        card = {"validation_loss_by_draws": {0: self._loss_of(shipment)}}
+        return dataclasses.replace(self._scored(shipment, self._calibrate(compiled), card), code=code)
 
-    def _scored(self, shipments: dict[int, Shipment]) -> Outcome:
-        """Chooses among the shipments, by their number of draws, on validation data."""
-        model, data = shipments[0].model, self.data
-        x, test_y = self.inputs(data.validation), np.asarray(data.test.y)
-        tried = {draws: first_score(run_model(one.stock, x), data.validation.y) for draws, one in shipments.items()}
-        draws = min(tried, key=lambda draws: (tried[draws], draws))
-        outputs = run_model(shipments[draws].stock, self.inputs(data.test))
+    def _calibrate(self, model: keras.Model) -> calibrating.Calibrator:
+        fitting, scoring = calibrating.halves(self.data.validation)
+        return calibrating.calibrate(model, self.inputs, self.data, fitting, scoring, self.draws)
+
+    def _loss_of(self, shipment: Shipment) -> float:
+        return first_score(run_model(shipment.stock, self.inputs(self.choosing)), self.choosing.y)
+
+    def _scored(self, shipment: Shipment, calibrator: calibrating.Calibrator, card: dict[str, Any]) -> Outcome:
+        shipment = dataclasses.replace(shipment, answers=calibrator.answers_of(shipment.stock))
+        data, x, test_y = self.data, self.inputs(self.data.test), np.asarray(self.data.test.y)
+        outputs = run_model(shipment.stock, x)
         test, trivial = scores(outputs, test_y), scores(self._trivial(), test_y)
-        card = {**self.about_inputs(), "validation_loss_by_draws": tried, "trivial_scores": trivial}
+        card = {**self.about_inputs(), **card, "trivial_scores": trivial}
         card |= {f"test_{name}": value for name, value in test.items()}
-        chosen = f"the average of {draws} draws" if draws else "the mean weights"
-        chosen = "the decoded model" if shipments[draws].code_bytes else chosen
+        chosen = f"the average of {shipment.draws} draws" if shipment.draws else "the mean weights"
+        chosen = "a network that is distilled from draws" if shipment.is_distilled else chosen
+        chosen = "the decoded model" if shipment.code_bytes else chosen
         summary = [f"Exported {chosen}. On {len(test_y):,} test examples:", f"{'':20}{'model':>10}{'trivial':>10}"]
         summary += [f"  {name.replace('_', ' '):18}{value:10.4g}{trivial[name]:10.4g}" for name, value in test.items()]
         if data.classes:
@@ -90,21 +118,11 @@ class SupervisedJob(NoisyJob):
             summary += ["Recall per class:", *(f"  {name:18}{recall:10.3f}" for name, recall in recalls.items())]
             card["bound"] = from_test(outputs, data)
             summary.append(card["bound"]["statement"])
-        elif noisy_weights(model):
-            nib_tfp.calibrate(model, x, data.validation.y)
-            lower, upper = interval_around(outputs, nib_tfp.predict(model, self.inputs(data.test), seed=0))
-            card["test_coverage_90"] = np.mean((lower <= test_y) & (test_y <= upper))
-            summary.append(f"The 90% intervals hold {card['test_coverage_90']:.1%} of the test rows.")
-        return Outcome(shipments[draws], card, summary)
+        coverage, sentence = calibrating.on_test(shipment, outputs, x, data)
+        return Outcome(shipment, card | coverage, [*summary, sentence])
 
     def _trivial(self) -> np.ndarray:
         """Returns the predictions that ignore the inputs: the training set's class shares, or its mean."""
         y, classes = np.asarray(self.data.train.y), self.data.classes
         guess = (np.bincount(y, minlength=len(classes)) + 1) / (len(y) + len(classes)) if classes else y.mean()
         return np.tile(guess, (len(self.data.test), 1))
-
-
-def interval_around(outputs: np.ndarray, prediction: nib_tfp.Prediction) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the 90% interval of `prediction`, centred on the exported model's `outputs`."""
-    lower, upper = ((end - prediction.mean + outputs).ravel() for end in prediction.interval(0.9))
-    return lower, upper

@@ -69,6 +69,8 @@ class NoisyWeight:
     learning_spread: float | None = None
     centre: keras.Variable | None = None
     log_scale: keras.Variable | None = None
+    #: The prior's scale for each entry, where an earlier posterior gave it. `scales` then has their root mean square.
+    prior_scales: keras.Variable | None = None
     #: What the network multiplies this tensor by, and adds to it if it is the bias, where it makes a scaled output.
     output_scale: "OutputScale | None" = None
     penalty: "Penalty | None" = None
@@ -166,19 +168,26 @@ class NoisyWeight:
         """The prior's distribution, or None for the improper one."""
         state = self.state()
         centre = state.get("centre", ops.zeros_like(state["variable"]))
-        return self.options.prior_type.distribution(centre, state["scales"][0])
+        return self.options.prior_type.distribution(centre, self.prior_spread())
+
+    def prior_spread(self) -> Tensor:
+        """Returns the prior's scale: one number, or one for each entry."""
+        return self.scales.value[0] if self.prior_scales is None else ops.convert_to_tensor(self.prior_scales)
 
     @property
     def power(self) -> float:
         """The mean squared distance of the means from the prior's centre."""
+        return float(np.mean(self._squares()))
+
+    def _squares(self) -> np.ndarray:
         centre = 0.0 if self.centre is None else _numpy(self.centre)
-        return float(np.mean((_numpy(channel.mean(self.state(), self.options.prior_type)) - centre) ** 2))
+        return (_numpy(channel.mean(self.state(), self.options.prior_type)) - centre) ** 2
 
     def kl_nats(self, prior_variance: float | None = None) -> float:
         """Returns the KL from the noisy weights to the prior, or to one with the same centre and this variance."""
-        prior_variance = self.prior_scale**2 if prior_variance is None else prior_variance
+        variance = _numpy(self.prior_spread()) ** 2 if prior_variance is None else prior_variance
         with np.errstate(divide="ignore"):
-            each = divergence.kl_nats(self.power, 2 * np.log(self.noise_scale), prior_variance, np)
+            each = divergence.kl_nats(self._squares(), 2 * np.log(self.noise_scale), variance, np)
         return self.size * float(np.maximum(np.mean(each), 0))  # At the prior itself, rounding can go below 0.
 
     @property
@@ -224,12 +233,13 @@ class Penalty:
 
     def on_means(self, values: Tensor) -> Tensor:
         state = {**self.weight.state(), "variable": ops.convert_to_tensor(values)}
-        return self._per_example(
-            self.weight.options.prior_type.penalty_nats(channel.deviation(state), state["scales"][0])
-        )
+        deviation, scale = channel.deviation(state), self.weight.prior_spread()
+        if self.weight.prior_scales is not None:
+            deviation, scale = deviation / scale, ops.ones((), scale.dtype)
+        return self._per_example(self.weight.options.prior_type.penalty_nats(deviation, scale))
 
     def on_log_scales(self, values: Tensor) -> Tensor:
-        prior_variance = ops.square(self.weight.scales.value[0])
+        prior_variance = ops.square(self.weight.prior_spread())
         return self._per_example(
             ops.sum(divergence.variance_nats(2 * ops.convert_to_tensor(values), prior_variance, ops))
         )

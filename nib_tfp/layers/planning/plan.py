@@ -43,6 +43,7 @@ class TensorPlan:
     gain_ceiling: float = 1.0
     learning: int = 0
     learning_spread: float | None = None
+    has_prior_scales: bool = False
 
 
 @dataclasses.dataclass
@@ -57,6 +58,8 @@ class Inspection:
     origins: dict[int, int] = dataclasses.field(default_factory=dict)
     #: Where an output's offsets start, by the `id` of its kernel.
     offsets: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+    #: The scales of an earlier posterior, which becomes the prior.
+    posteriors: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, model: keras.Layer, pretrained: bool | None = None) -> "Inspection":
@@ -81,9 +84,11 @@ class Inspection:
     def for_copies(self, pairs: list[tuple[keras.Variable, keras.Variable]]) -> "Inspection":
         """Returns the same findings about the second weight of each pair."""
         new = {id(old): id(copy) for old, copy in pairs}
-        constants = {new[key]: values for key, values in self.constants.items() if key in new}
-        origins = {new[key]: source for key, source in self.origins.items() if key in new}
-        return Inspection({new[key] for key in self.trained if key in new}, constants, origins)
+        tables = {
+            name: {new[key]: value for key, value in getattr(self, name).items() if key in new}
+            for name in ("constants", "origins", "posteriors")
+        }
+        return Inspection({new[key] for key in self.trained if key in new}, **tables)
 
 
 def plan_tensors(
@@ -113,6 +118,9 @@ def plan_tensors(
         noise_scale = options.noise_scale or noise_for(options.bits or default_bits, prior_scale)
         spread = None if trained else defaults.spread(fan_in)
         plans.append(TensorPlan(index, prior_scale, noise_scale, share, source, learning_spread=spread))
+        if id(weight) in past.posteriors:
+            plans[-1].prior_scale = plans[-1].noise_scale = float(np.sqrt(np.mean(past.posteriors[id(weight)] ** 2)))
+            plans[-1].has_prior_scales = True
     return plans
 
 
@@ -131,9 +139,10 @@ def create_weights(
 
     # Trainable state comes first, so that a frozen layer lists its weights in the same order.
     variables = [described[plan.index][1] for plan in plans]
+    starts = [past.posteriors.get(id(v), plan.noise_scale) for plan, v in zip(plans, variables, strict=True)]
     log_scales = [
-        add(f"log_scale_{i}", variable.shape, math.log(plan.noise_scale), trainable=True) if options.learned else None
-        for i, (plan, variable) in enumerate(zip(plans, variables, strict=True))
+        add(f"log_scale_{i}", variable.shape, np.log(starts[i]), trainable=True) if options.learned else None
+        for i, variable in enumerate(variables)
     ]
     changes = {
         i: add(f"output_change_{i}", (2, plan.scaled_units), 0, trainable=True)
@@ -153,6 +162,8 @@ def create_weights(
         elif not defaults.is_kernel(variable):
             constants = past.constants.get(id(variable), lambda v=variable: origin.constant_part(v.value))
             weight.centre = add(f"centre_{i}", variable.shape, constants)
+        if plan.has_prior_scales:
+            weight.prior_scales = add(f"prior_scales_{i}", variable.shape, starts[i])
         if plan.scaled_units:
             shape = (plan.scaled_units,)
             gain = add(f"gain_{i}", shape, 1)

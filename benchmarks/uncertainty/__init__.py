@@ -1,0 +1,1 @@
+"""Intervals, sets, likelihoods and novelty, beside the usual ways to get them."""
