@@ -46,7 +46,10 @@ def test_the_export_is_the_decoded_model_and_the_file_travels_alone(name, tmp_pa
     (tmp_path / "out/model.nib").rename("alone.nib")
     for source in ("out", "alone.nib"):
         predict.main([source, "rows.csv" if "columns" in card else "digits.npz", "--output", f"{source}.csv"])
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.read_csv("alone.nib.csv"))
+    whole, alone = pd.read_csv("out.csv"), pd.read_csv("alone.nib.csv")
+    pd.testing.assert_frame_equal(whole[alone.columns], alone)
+    calibrated = {"set_90"} if card["classes"] else {"std", "lower_90", "upper_90"}
+    assert {*whole} - {*alone} == (set() if name == "mnist_vae" else {"novelty", "far_from_data", *calibrated})
     if name == "certify":
         error = np.mean(pd.read_csv("out.csv").prediction != pd.read_csv("rows.csv").kind)
         assert error < 0.1 < card["certificate"]["error_bound"]
