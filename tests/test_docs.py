@@ -26,6 +26,8 @@ def commands(block):
 @pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     """Python blocks, and the commands in `console` blocks, run in order. Those in `sh` blocks take too long."""
+    if "import keras_hub" in page.read_text(encoding="utf-8"):
+        pytest.importorskip("keras_hub")
     monkeypatch.chdir(tmp_path)
     (tmp_path / "saved_models").mkdir()
     (tmp_path / "saved_models/vae_2bit").symlink_to(ROOT / "saved_models/vae_2bit")

@@ -113,7 +113,7 @@ def test_a_kill_a_full_disk_and_a_race_leave_a_whole_export(earlier, tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("card.json", '{"format": "nib_tfp export", "format_version": 2}', "Upgrade"),
+        ("card.json", '{"format": "nib_tfp export", "format_version": 3}', "Upgrade"),
         ("card.json", '{"format": "nib', "damaged"),
         ("noisy.keras", "cut short", "damaged"),
     ],

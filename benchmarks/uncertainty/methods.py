@@ -119,7 +119,7 @@ def _pooled(sample: Callable[[np.ndarray], np.ndarray], task: Task) -> Callable[
     if task.is_regression:
         noise = _noise(np.square(y[:, None] - outputs.mean(0)), outputs.var(0))
         return lambda x: Guess((drawn := sample(x)).mean(0), noise(drawn.var(0)))
-    temper = _temperature(np.log(outputs.mean(0) + 1e-30), y)
+    temper = temperature(np.log(outputs.mean(0) + 1e-30), y)
 
     def guess(x: np.ndarray) -> Guess:
         mean = temper(np.log((drawn := sample(x)).mean(0) + 1e-30))
@@ -148,7 +148,7 @@ def _laplace(model: keras.Model, task: Task) -> Callable[[np.ndarray], Guess]:
             return rows @ weights / (1 if task.is_regression else np.sqrt(1 + np.pi / 8 * variance)), variance
 
         mean, variance = moments(features(x))
-        finish = _noise(np.square(y[:, None] - mean), variance) if task.is_regression else _temperature(mean, y)
+        finish = _noise(np.square(y[:, None] - mean), variance) if task.is_regression else temperature(mean, y)
 
         def guess(new: np.ndarray) -> Guess:
             mean, variance = moments(features(new))
@@ -167,7 +167,7 @@ def nll(guess: Guess, y: np.ndarray) -> float:
     return float(np.mean(np.log(2 * np.pi * guess.variance) + np.square(y[:, None] - guess.mean) / guess.variance) / 2)
 
 
-def _temperature(logits: np.ndarray, y: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+def temperature(logits: np.ndarray, y: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     def loss(log: float) -> float:
         return -special.log_softmax(logits * np.exp(log), 1)[np.arange(len(y)), y].mean()
 

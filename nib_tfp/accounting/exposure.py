@@ -14,7 +14,7 @@ from keras import ops
 
 from nib_tfp import batches
 from nib_tfp.backend import tracing
-from nib_tfp.graph import structure
+from nib_tfp.graph import hub, structure
 from nib_tfp.graph.fingerprints import ADAPTED, digest, vocabularies
 from nib_tfp.layers.noise import stochastic
 from nib_tfp.layers.noise.rates import Rates
@@ -112,8 +112,9 @@ def read(model: keras.Layer, inputs: Any = None, known: Collection[np.ndarray] =
     accounted, names = {_rounded(values) for values in known}, {layer.name for layer in layers}
     items: dict[tuple[str, str | None], Item] = {}
     settings: set[float] = set()
+    tokenizing = {layer.name for layer in hub.preprocessors(model) if hub.words(layer)}  # Listed by their words.
     for scope, value, identity, variable in found:
-        if identity in plain:
+        if identity in plain or _innermost(scope, tokenizing):
             continue
         reader = _innermost(scope, names) or model.name
         if value is None:

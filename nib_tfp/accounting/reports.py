@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from typing import Any
 
 import keras
@@ -14,6 +15,9 @@ from nib_tfp.layers.noise.priors.base import PRIORS
 from nib_tfp.layers.noise.weight import FRESH, ORIGINS, Learning, NoisyWeight
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.messages import some
+
+#: A table of more layers than this joins some.
+_MOST_ROWS = 12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,15 +100,16 @@ class Report:
         """Returns a Matplotlib figure of where the bits went, layer by layer: in all, and for each parameter."""
         from matplotlib.figure import Figure
 
-        figure = Figure(figsize=(8, 1.6 + 0.28 * len(self.layers)), layout="constrained")
-        panels, places = figure.subplots(1, 2, sharey=True), range(len(self.layers))
+        rows = _fewer(self.layers)
+        figure = Figure(figsize=(8, 1.6 + 0.28 * len(rows)), layout="constrained")
+        panels, places = figure.subplots(1, 2, sharey=True), range(len(rows))
         for axes, label in zip(panels, ("bits", "bits per parameter"), strict=True):
-            each = [row.parameters if axes is panels[1] else 1 for row in self.layers]
+            each = [row.parameters if axes is panels[1] else 1 for row in rows]
             for kind, height in (("nominal", 0.8), ("realized", 0.35)):
-                bits = [getattr(row, f"{kind}_bits") / size for row, size in zip(self.layers, each, strict=True)]
+                bits = [getattr(row, f"{kind}_bits") / size for row, size in zip(rows, each, strict=True)]
                 axes.barh(places, [b if math.isfinite(b) else math.nan for b in bits], height, label=kind)
             axes.set_xlabel(label)
-        panels[0].set_yticks(places, [row.name for row in self.layers], parse_math=False)
+        panels[0].set_yticks(places, [row.name for row in rows], parse_math=False)
         panels[0].invert_yaxis()
         meaning = "a cap" if self.guaranteed else "a description length" if self.learned else "not a bound"
         figure.suptitle(f"{self.nominal_bits:,.0f} bits in all: {meaning}")
@@ -112,7 +117,7 @@ class Report:
         return figure
 
     def __str__(self) -> str:
-        rows = [dataclasses.astuple(row) for row in self.layers]
+        rows = [dataclasses.astuple(row) for row in _fewer(self.layers)]
         if self.stored_bits:
             rows.append(("without noise", "stored", self.stored_bits // 32, self.stored_bits, self.stored_bits, ""))
         rows.append(("total", "", self.parameters, self.nominal_bits, self.realized_bits, ""))
@@ -134,7 +139,9 @@ class Report:
             f"Activations of {name}: at most {bits:g} bits per unit, under a noise that `strip` and exports take out."
             for name, bits in self.activation_bits.items()
         ]
-        lines += [f"Unprotected ({kind}): {name}" for name, kind in self.unprotected.items()]
+        for kind in dict.fromkeys(self.unprotected.values()):
+            names = [name for name in self.unprotected if self.unprotected[name] == kind]
+            lines += [f"Unprotected ({kind}): {name}" for name in (names if len(names) <= 4 else [some(names)])]
         if self.declared:
             lines.append(f"Declared to come from other data: {some(list(self.declared))}")
         if self.calibration:
@@ -184,9 +191,12 @@ def layer_bits(model: keras.Layer) -> tuple[LayerBits, ...]:
     """Returns the rows of a report, without its check of what has seen the data."""
     groups: dict[tuple[int, str, int], list[NoisyWeight]] = {}
     for layer in structure.find(model, Noisy):
+        blocks = {id(weight): block.name for block in _blocks(layer.layer) for weight in block.weights}
         for weight in layer.noisy_weights:
-            name = weight.owner_name if isinstance(layer.layer, keras.Model) else layer.name
-            groups.setdefault((id(layer), name, weight.origin), []).append(weight)
+            name = blocks.get(
+                id(weight.variable), weight.owner_name if isinstance(layer.layer, keras.Model) else layer.name
+            )
+            groups.setdefault((id(layer), str(name), weight.origin), []).append(weight)
     return tuple(
         LayerBits(
             name,
@@ -198,3 +208,35 @@ def layer_bits(model: keras.Layer) -> tuple[LayerBits, ...]:
         )
         for (_, name, origin), weights in groups.items()
     )
+
+
+def _blocks(layer: keras.Layer) -> list[keras.Layer]:
+    """Returns the blocks of a keras-hub backbone. A stack of three or more of one class is opened too."""
+    if not (isinstance(layer, keras.Model) and structure.is_from_hub(layer)):
+        return []
+    parts = [(part, structure.children(part)) for part in structure.children(layer)]
+    is_stack = [len(inner) > 2 and len(set(map(type, inner))) == 1 for _, inner in parts]
+    return [one for (part, inner), opens in zip(parts, is_stack, strict=True) for one in (inner if opens else [part])]
+
+
+def _fewer(rows: tuple[LayerBits, ...]) -> list[LayerBits]:
+    """Joins the rows of a long table whose names differ only in numbers, and then neighbours until it fits a screen."""
+    groups: dict[tuple[str, ...], list[LayerBits]] = {}
+    for row in rows:
+        groups.setdefault((re.sub(r"\d+", "*", row.name), row.prior, row.origin), []).append(row)
+    if len(groups) > _MOST_ROWS:
+        groups, size = {}, math.ceil(len(rows) / _MOST_ROWS)
+        for i, row in enumerate(rows):
+            groups.setdefault((f"from {rows[i - i % size].name}", row.prior, row.origin), []).append(row)
+    joined = [
+        LayerBits(
+            f"{name} ({len(alike)})" if len(alike) > 1 else alike[0].name,
+            prior,
+            sum(row.parameters for row in alike),
+            sum(row.nominal_bits for row in alike),
+            sum(row.realized_bits for row in alike),
+            origin,
+        )
+        for (name, prior, origin), alike in groups.items()
+    ]
+    return joined if len(rows) > _MOST_ROWS else list(rows)

@@ -62,3 +62,9 @@ def trained_on(model: Any, parts: list[Batch]) -> bool:
     trained, twins = getattr(model, "_trained_rows", (frozenset(), 0))
     keys = _sampled(parts) if trained else []
     return sum(key in trained for key in keys) > 3 + (2 * twins + 0.01) * len(keys)
+
+
+def pass_on(source: Any, target: Any) -> None:
+    """Gives a model that was made from `source` all that is known of that."""
+    remember(target, of(source))
+    object.__setattr__(target, "_trained_rows", getattr(source, "_trained_rows", (frozenset(), 0)))

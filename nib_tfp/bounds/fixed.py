@@ -39,6 +39,8 @@ class ModelCertificate:
     copies: int = 0
     #: On request, a bound for the examples of each class. They hold all together with the same confidence.
     by_class: Mapping[int, "ModelCertificate"] = dataclasses.field(default_factory=dict)
+    #: Whether the bits are of a patch alone.
+    assumes_base: bool = False
 
     @property
     def empirical_error(self) -> float:
@@ -70,6 +72,7 @@ class ModelCertificate:
             f"With {confidence} confidence, this model {fails} on at most {bound} of new examples from the same source."
             + " That is vacuous: guessing does as well." * self.vacuous,
             f"It failed on {self.errors:,} of {self.examples:,} examples {source}.",
+            *["This assumes that the patch's base never saw these examples."] * self.assumes_base,
             *[evidence.copies_note(self.copies)] * bool(self.copies),
         ]
         for label, one in self.by_class.items():

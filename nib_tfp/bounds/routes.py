@@ -1,13 +1,16 @@
 """`certify`, which takes the route that suits what it is given."""
 
+import dataclasses
 from typing import Any
 
 import keras
 
+from nib_tfp.accounting import seen
 from nib_tfp.batches import Examples
 from nib_tfp.bounds import description, evidence, fixed, pac_bayes
 from nib_tfp.bounds.fixed import Claim, ModelCertificate
 from nib_tfp.coding.code import Code
+from nib_tfp.graph import tasks
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.tables import columns
 
@@ -55,6 +58,8 @@ def certify(
     """
     if not isinstance(model, keras.Model | Code):
         raise ValueError(f"`model` must be a Keras 3 model, or a code from `compress`. Received: {model!r}")
+    if tasks.is_task(task := model):
+        seen.pass_on(task, model := tasks.unfolded(task))
     data = Examples(columns.for_model(model, x), y)
     if held_out or isinstance(model, Code):
         stated = outputs or (model.outputs if isinstance(model, Code) else None)
@@ -76,4 +81,5 @@ def certify(
 def for_code(code: Code, data: Examples, claim: Claim) -> ModelCertificate:
     """Returns the bound on a code's model, from examples that it may have trained on in any way."""
     model, bits = description.decoded(code, evidence.first_inputs(data))
-    return fixed.issue(model, data, claim, bits)
+    certificate = fixed.issue(model, data, claim, bits)
+    return dataclasses.replace(certificate, assumes_base=code.base is not None)

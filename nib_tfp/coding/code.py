@@ -13,7 +13,7 @@ import numpy as np
 from nib_tfp.coding import architecture, container, parts
 from nib_tfp.coding.stream import Stream
 from nib_tfp.convert.stripping import for_export
-from nib_tfp.graph import structure
+from nib_tfp.graph import structure, tasks
 from nib_tfp.storage import atomic
 from nib_tfp.storage.exports import CODE_FILE
 
@@ -35,6 +35,13 @@ class Code:
     #: What the model's loss said of its outputs, as `outputs=` takes it.
     outputs: str | None = None
 
+    @property
+    def base(self) -> dict[str, str] | None:
+        """For a patch, its base's "name" and "checksum"."""
+        checksum = Stream.unpack(self.data, architecture.shapes(self.like)).base
+        names = [layer.name for layer in structure.leaves(self.like) if isinstance(layer, keras.Model)]
+        return {"name": ", ".join(names) or self.like.name, "checksum": checksum.hex()} if checksum else None
+
     @functools.cached_property
     def model(self) -> keras.Model:
         return decompress(self.data, self.like)
@@ -50,6 +57,7 @@ class Code:
     def file(self, about: Mapping[str, Any] | None = None) -> bytes:
         """Returns the bytes of a .nib file. `about` is kept in it as JSON."""
         description = {"shapes": architecture.shapes(self.like), "model": architecture.describe(self.like)}
+        description |= {"base": self.base} if self.base else {}
         return container.pack(description | ({"about": about} if about else {}), self.data)
 
     def __repr__(self) -> str:
@@ -72,11 +80,16 @@ def decompress(source: str | os.PathLike[str] | bytes, like: keras.Model | None 
     if like is not None:
         if not (isinstance(like, keras.Model) and like.weights):
             raise ValueError(f"`like` must be a Keras model that has its weights. Build it first. Received: {like!r}")
-        code = Stream.unpack(data, architecture.shapes(like))
+        code = Stream.unpack(data, architecture.shapes(like := tasks.unfolded(like)))
         tensors = parts.read(like, pretrained=True) if code.base else []
         values, model = code.decode([p.values if p.base is None else p.base for p in tensors]), for_export(like, 0)
     elif description is None:
         raise ValueError("These bytes are no .nib file. If they are a code's `data`, pass its architecture as `like`.")
+    elif isinstance(base := description.get("base"), dict):
+        raise ValueError(
+            f"This code is a patch, which holds only the change from a base: {str(base.get('name'))[:200]!r}. Pass "
+            "that model as `like`."
+        )
     elif description.get("model") is None:
         raise ValueError(
             "The file's model has layers or functions that are not Keras' own. Build it, and pass it as `like`."

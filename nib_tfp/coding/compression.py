@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tqdm
 
-from nib_tfp import likelihoods
+from nib_tfp import batches, likelihoods
 from nib_tfp.accounting import seen
 from nib_tfp.batches import Examples
 from nib_tfp.coding import architecture, parts, starting, stream, training
@@ -18,6 +18,7 @@ from nib_tfp.coding.request import Request
 from nib_tfp.coding.stream import Stream
 from nib_tfp.convert import converter
 from nib_tfp.convert.stripping import for_export
+from nib_tfp.graph import tasks
 from nib_tfp.tables import columns
 
 
@@ -72,6 +73,7 @@ def compress(
 def fulfil(request: Request, model: keras.Model, data: Examples | None = None) -> Code:
     """Does the work of `compress`."""
     converter.check(model)
+    model = tasks.unfolded(model)
     stream.require_within_limit(architecture.shapes(model))
     tensors, size = parts.read(model, request.pretrained), request.size
     if not any(part.noisy for part in tensors):
@@ -99,11 +101,11 @@ def fulfil(request: Request, model: keras.Model, data: Examples | None = None) -
     else:
         size = size or Outline.as_it_is(model, tensors).capacity()
         known = Outline.for_training(model, tensors).known_bits()
-        start = starting.Beginning.of(model, tensors, data)
-        model, outline = start.network, Outline.for_training(start.network, start.tensors)
+        rows |= seen.sampled(data.start(batches.SAMPLE_SIZE))
+        start = starting.Beginning.of(model, tensors, data, request.are_features)
+        model, outline = start.whole, Outline.for_training(start.whole, start.tensors)
         outline.require(size)
-        rows |= seen.sampled(start.first)
-        code = training.train(start, outline, data, dataclasses.replace(request, size=size), known)
+        code = training.train(start, outline, dataclasses.replace(request, size=size), known)
     like = for_export(model, 0)
     assign(like, parts.bases(tensors))
     seen.remember(like, rows)

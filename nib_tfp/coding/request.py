@@ -31,6 +31,8 @@ class Request:
     verbose: bool = False
     checkpoint: Path | None = None
     tensorboard: str | None = None
+    #: Whether the inputs have been through the model's frozen trunk already.
+    are_features: bool = False
 
     def __post_init__(self) -> None:
         if self.pretrained not in (True, False):

@@ -18,6 +18,7 @@ from nib_tfp.graph import copying, structure
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.noise.weight import FRESH
 from nib_tfp.layers.planning import defaults, plan
+from nib_tfp.uncertainty import passes
 from nib_tfp.vae.model import VAE
 
 
@@ -25,7 +26,10 @@ from nib_tfp.vae.model import VAE
 class Beginning:
     """The compiled copy with its own tensors, and the first of the data."""
 
+    whole: keras.Model
+    #: What trains, and its data: all of it, or the part past a frozen trunk.
     network: keras.Model
+    data: Examples
     tensors: list[Part]
     is_fresh: bool
     first: list[Batch]
@@ -33,23 +37,33 @@ class Beginning:
     units: tuple[float, float]
 
     @classmethod
-    def of(cls, model: keras.Model, tensors: list[Part], data: Examples) -> "Beginning":
+    def of(cls, model: keras.Model, tensors: list[Part], data: Examples, are_features: bool) -> "Beginning":
         if not model.compiled:
             raise ValueError("`compress` needs the loss. Compile the model first.")
         if backend.has_strategy():
             raise ValueError("`compress` trains on one device. Call it outside the strategy's scope.")
+        is_noisy = any(part.noisy for part in tensors)
+        whole = network = strip_weights(model) if is_noisy else copying.copy_layer(model)
+        # A trunk that augments the data has to run at each step.
+        halves = None if data.is_stream else passes.halves(whole)
+        if halves and not any(type(layer).__name__.startswith("Random") for layer in structure.walk(halves.trunk)):
+            x, *rest = data.start(0)[0]
+            network, data = halves.rest, Examples(x if are_features else passes.outputs_of(halves.trunk, x), *rest)
         first = data.start(batches.SAMPLE_SIZE)
         if (sample := batches.sample(first, batches.SAMPLE_SIZE)) is None:
             raise ValueError("The data has no examples, or none with a weight above 0.")
         if sample.y is None and model.loss is not None:
             raise ValueError("The model's loss needs targets. Pass `y`, or a data set of (x, y) batches.")
-        network, own, is_fresh = _network(model, tensors, first)
-        return cls(network, own, is_fresh, first, nat_units(network, checks.probe(network, sample), sample))
+        own, is_fresh = _prepare(model, whole, network, tensors, first)
+        return cls(
+            whole, network, data, own, is_fresh, first, nat_units(network, checks.probe(network, sample), sample)
+        )
 
 
-def _network(model: keras.Model, tensors: list[Part], data: list[Batch]) -> tuple[keras.Model, list[Part], bool]:
-    is_noisy = any(part.noisy for part in tensors)
-    network = strip_weights(model) if is_noisy else copying.copy_layer(model)
+def _prepare(
+    model: keras.Model, whole: keras.Model, network: keras.Model, tensors: list[Part], data: list[Batch]
+) -> tuple[list[Part], bool]:
+    """Compiles and initializes `network`. Returns the tensors of the `whole` copy, and whether they start fresh."""
     hook = converter.own_hook(model)
     if structure.find(network, Noisy):
         raise ValueError(f"Model '{model.name}' creates noisy layers itself. Train it, and call compress without data.")
@@ -58,6 +72,7 @@ def _network(model: keras.Model, tensors: list[Part], data: list[Batch]) -> tupl
             f"A copy of {type(model).__name__} would lose its own `{hook}`. Pass a plain model with a complete "
             "`get_config`; or train it under `bottleneck`, and call compress without data."
         )
+    whole.compile(loss=model.loss)
     network.compile(loss=model.loss, loss_weights=structure.loss_weights(model))
     if isinstance(network, VAE):
         network.adapt_units(data)
@@ -65,19 +80,26 @@ def _network(model: keras.Model, tensors: list[Part], data: list[Batch]) -> tupl
     checks.try_loss(network, data, "training")
     own = [
         dataclasses.replace(part, owner=owner, variable=variable, noisy=None)
-        for part, (owner, variable) in zip(tensors, parts.variables(network), strict=True)
+        for part, (owner, variable) in zip(tensors, parts.variables(whole), strict=True)
     ]
     if not network.trainable_weights:
         raise ValueError(f"Model '{model.name}' has no trainable weights. Unfreeze some.")
     fresh = [part for part, is_fresh in zip(own, _untrained(model, tensors), strict=True) if is_fresh]
-    _initialize(network, own, [part for part in fresh if part.base is None and part.variable.trainable], data)
+    inside = {id(weight) for weight in network.weights}
+    assign(whole, [part.values for part in own])
+    _initialize(
+        network,
+        [part for part in own if id(part.variable) in inside],
+        [part for part in fresh if part.base is None and part.variable.trainable],
+        data,
+    )
     for part in own:
         # A patch keeps the base's moving statistics, which would take more bits than all the rest.
         if part.is_moving and part.base is not None and part.owner.trainable:
             weights, part.owner.trainable = part.owner.trainable_weights, False
             for weight in weights:
                 weight.trainable = True
-    return network, own, all(part in fresh for part in own if part.variable.trainable)
+    return own, all(part in fresh for part in own if part.variable.trainable)
 
 
 def _untrained(model: keras.Model, tensors: list[Part]) -> list[bool]:

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 
 from nib_tfp import batches, loop
-from nib_tfp.batches import Examples
 from nib_tfp.coding import budget, parts
 from nib_tfp.coding.optimizer import Drawing, Start, Terms
 from nib_tfp.coding.outline import Outline
@@ -28,10 +27,10 @@ _CODING_RATES = (0.3, 0.05)
 _MADE_UP = 1.4
 
 
-def train(start: Beginning, outline: Outline, data: Examples, request: Request, known: float) -> Stream:
+def train(start: Beginning, outline: Outline, request: Request, known: float) -> Stream:
     """Trains the network of `start`, whose weights hold `known` bits, and returns the finished code of `outline`."""
     assert request.size is not None
-    network, first = start.network, start.first[0]
+    network, data, first = start.network, start.data, start.first[0]
     batch_size = batches.size(first) if data.is_stream else min(request.batch_size, batches.size(first))
     room = budget.spare_bits(outline.code, list(outline.sharing), request.size) / known
     kept = 0.0 if start.is_fresh or request.pretrained else min(1.0, room)

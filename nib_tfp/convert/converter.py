@@ -13,9 +13,9 @@ import numpy as np
 from nib_tfp.accounting import exposure, seen, shares
 from nib_tfp.arguments import positive
 from nib_tfp.backend import tracing
-from nib_tfp.convert.noisy_models import NoisyFunctional, NoisySequential, NoisyWhole
+from nib_tfp.convert.noisy_models import NoisyFunctional, NoisySequential, NoisyTask, NoisyWhole
 from nib_tfp.convert.stripping import strip_weights
-from nib_tfp.graph import copying, edges, fingerprints, structure
+from nib_tfp.graph import copying, edges, fingerprints, hub, structure, tasks
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.noise.options import OPTION_NAMES, Options
 from nib_tfp.layers.noise.weight import DECLARED, FRESH, TRAINED, Learning, NoisyWeight
@@ -39,7 +39,8 @@ def bottleneck(
 ) -> keras.Model:
     """Returns a copy of a built `model` whose trainable weights pass through noise. The original is untouched.
 
-    `fit` learns each tensor's bits, unless you set them, the noise, the prior or its scale.
+    `fit` learns each tensor's bits, unless you set them, the noise, the prior or its scale. A keras-hub task's copy
+    starts with its preprocessor, so every call takes raw images or strings.
 
     Args:
         bits: Fixes the capacity per parameter: one number, or numbers by layer name. Layers that are not named get
@@ -54,7 +55,8 @@ def bottleneck(
             unless the prior or its scale is your own choice.
         seed: Makes the noise repeatable.
         **options: Those of `layers.Noisy`: `noise_scale`, `prior`, `prior_scale`, `scale`, `beta`, `train_size`,
-            `pretrained` and `warmup_steps`. Beyond 3 layers the warm-up is 300 steps, unless you set `bits`.
+            `pretrained` and `warmup_steps`. A fresh network of over 3 layers warms up for 300 steps,
+            unless you set `bits`.
             `pretrained` also takes layer names: True for those layers, and False for all others. To go on with new
             data, `prior="posterior"` makes each weight's distribution in a learned-scale `model` its prior.
 
@@ -80,6 +82,8 @@ def bottleneck(
         raise ValueError("`bits` and `noise_scale` both set the noise. Pass only one of them.")
     terms = _terms(settings, bits, price, total_bits)
     check(model)
+    task = tasks.description(model) if tasks.is_task(model) else model.task if isinstance(model, NoisyTask) else None
+    model = tasks.unfolded(model)
     # Converting again starts from the mean weights, so that noise never stacks.
     source = strip_weights(model) if structure.find(model, Noisy) else model
     if source is not model and structure.find(source, Noisy):
@@ -98,12 +102,15 @@ def bottleneck(
         converter.declare(source, named, vouched)
     if follows:
         converter.follow(source, model)
+    converter.is_task = task is not None
     if isinstance(source, VAE):
         # An encoder's bits are no part of the model of the data, and a price would silence it before it has learned.
         encoder = converter.convert(source.encoder, False, {} if "price" in terms else terms)
         noisy = source.with_halves(encoder, converter.convert(source.decoder, False, terms))
     else:
         noisy = converter.convert(source, output_scale, terms)
+    if isinstance(noisy, NoisyTask):
+        noisy.describe(task)
     wrappers = structure.find(noisy, Noisy)
     if not wrappers:
         raise ValueError(f"Model '{model.name}' has no trainable weights in the chosen layers. Unfreeze some.")
@@ -115,7 +122,7 @@ def bottleneck(
     if named is not None or settings.pretrained:
         wrappers[0].declared = _declarable(noisy, named, vouched)
     copying.copy_compilation(model, noisy)
-    seen.remember(noisy, seen.of(model))
+    seen.pass_on(model, noisy)
     return noisy
 
 
@@ -198,6 +205,8 @@ def _declarable(model: keras.Model, names: Collection[str] | None, vouched: set[
 class _Converter:
     """Converts the graphs of one model with the same options, seeds and knowledge of what was trained."""
 
+    is_task = False
+
     def __init__(
         self, model: keras.Model, options: Options, names: Collection[str] | None, seed: int | None, may_warm_up: bool
     ) -> None:
@@ -231,13 +240,23 @@ class _Converter:
         hook, layers = own_hook(model), structure.leaves(model)
         parts = layers if structure.is_graph(model) else [owner for owner, _ in structure.owners(model)]
         depth = sum(any(map(defaults.is_kernel, part.trainable_weights)) for part in parts)
-        self.network = defaults.Network(depth, self.generative)
+        kernels = [[w for w in weights if defaults.is_kernel(w)] for _, weights in structure.owners(model)]
+        trained = [[w for w in weights if id(w) in self.past.trained] for weights in kernels]
+        self.network = defaults.Network(depth, self.generative, sum(any(w.trainable for w in ws) for ws in trained))
+        # Trained layers bear their noise from the first step, and a fine-tune may be shorter than any warm-up.
+        self.warms_up = (
+            self.may_warm_up and self.network.is_deep and (self.options.pretrained is False or not any(trained))
+        )
         self.gain_ceiling = self.network.gain_ceiling(parts) if self.options.prior_type.caps else math.inf
         uses = collections.Counter(id(weight) for layer in layers for weight in layer.weights)
         is_separable = structure.is_graph(model) and set(uses.values()) <= {1} and len(uses) == len(model.weights)
         if is_separable:
             heads = edges.heads(model) if output_scale and not hook else []
-            kinds = (type(model), type(model)) if hook else (NoisySequential, NoisyFunctional)
+            kinds = (
+                (type(model), type(model))
+                if hook
+                else (NoisySequential, NoisyTask if self.is_task else NoisyFunctional)
+            )
             try:
                 return copying.rebuild(model, lambda layer: self._wrap(layer, any(layer is h for h in heads)), kinds)
             except TypeError:
@@ -254,6 +273,8 @@ class _Converter:
     def _wrap(self, layer: keras.Layer, is_head: bool) -> keras.Layer:
         copy = copying.copy_layer(layer)
         pairs = list(zip(*([w for _, ws in structure.owners(m) for w in ws] for m in (layer, copy)), strict=True))
+        for weight in (new for _, new in pairs if new.name == hub.UNSAVED):
+            weight.trainable = False
         past = self.past.for_copies(pairs)
         chosen = {id(new) for old, new in pairs if self.chosen is None or id(old) in self.chosen}
         plans = plan.plan_tensors(copy, self.options, past, self.network, chosen)
@@ -262,9 +283,11 @@ class _Converter:
         if is_head:
             plan.plan_output_scale(copy, self.options, plans, past, self.gain_ceiling)
         for tensor in plans if "price" in self.terms else ():
-            tensor.learning = int(Learning.TO_PRICE)
+            # No few examples can pay for the bits of a deep base, so a price would turn all of its freedom into noise.
+            is_base = tensor.learning_spread is None and self.network.trained_depth > defaults.SHALLOW_DEPTH
+            tensor.learning = int(Learning.FIXED if is_base and self.terms["price"] is None else Learning.TO_PRICE)
         tensors, seed = [dataclasses.asdict(tensor) for tensor in plans], self.seeds.getrandbits(31)
         options = dataclasses.asdict(self.options)
-        if self.may_warm_up and self.network.is_deep:
+        if self.warms_up:
             options["warmup_steps"] = defaults.WARMUP_STEPS
         return Noisy(copy, **options, tensors=tensors, past=past, terms=self.terms, seed=seed, name=layer.name)

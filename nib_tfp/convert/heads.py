@@ -12,12 +12,15 @@ from nib_tfp.layers.noise.affine import AFFINE
 from nib_tfp.likelihoods.base import Likelihood
 
 
-def average(members: list[keras.Model], kinds: list[Likelihood], name: str) -> keras.Model:
-    """Returns one model that averages the members' expectations."""
-    inputs = structure.input_specs(members[0])
+def average(
+    members: list[keras.Model], kinds: list[Likelihood], name: str, trunk: keras.Model | None = None
+) -> keras.Model:
+    """Returns one model that averages the members' expectations. They may share a `trunk`."""
+    inputs = structure.input_specs(trunk or members[0])
+    features = trunk(inputs) if trunk else inputs
     for i, member in enumerate(members):
         member.name = f"draw_{i}"
-    outputs = [member(inputs) for member in members]
+    outputs = [member(features) for member in members]
     by_output = list(zip(*map(keras.tree.flatten, outputs), strict=True))
 
     def mean(index: int, kind: Likelihood) -> Any:

@@ -1,6 +1,7 @@
 """The classes of converted models: Keras' own, with a `fit` that also scales the outputs and calibrates them."""
 
 import contextlib
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +12,7 @@ from nib_tfp.accounting import kept
 from nib_tfp.convert import output_scale
 from nib_tfp.fitting.checks import ChecksData, FitData
 from nib_tfp.fitting.rounds import Verdict
-from nib_tfp.graph import structure
+from nib_tfp.graph import hub, structure, tasks
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.noise import stochastic
 from nib_tfp.tables import columns
@@ -61,6 +62,10 @@ class _Converted(ChecksData):
     def evaluate(self: Any, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         return super().evaluate(columns.for_model(self, x), *args, **kwargs)  # type: ignore[misc]
 
+    def get_config(self: Any) -> dict[str, Any]:
+        hub.keep_words(self)
+        return super().get_config()  # type: ignore[misc]
+
     def save_own_variables(self, store: Any) -> None:
         calibration.save(self, store)
 
@@ -76,6 +81,33 @@ class NoisySequential(_Converted, keras.Sequential):
 @keras.saving.register_keras_serializable("nib_tfp")
 class NoisyFunctional(_Converted, keras.Model):
     """What `bottleneck` returns for a functional model."""
+
+
+@keras.saving.register_keras_serializable("nib_tfp")
+class NoisyTask(_Converted, keras.Model):
+    """What `bottleneck` returns for a keras-hub task. `strip` gives back the task's own class."""
+
+    task: dict[str, Any]
+
+    def describe(self, task: Any) -> "NoisyTask":
+        object.__setattr__(self, "task", task)  # Past Keras' tracking, which would take it for state.
+        return self
+
+    @property
+    def backbone(self) -> keras.Layer:
+        return tasks.part(self, "backbone")
+
+    @property
+    def preprocessor(self) -> keras.Layer | None:
+        return tasks.part(self, "preprocessor")
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "task": json.dumps(self.task)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "NoisyTask":
+        graph = {key: value for key, value in config.items() if key != "task"}
+        return super().from_config(graph, custom_objects).describe(json.loads(config["task"]))
 
 
 @keras.saving.register_keras_serializable("nib_tfp")

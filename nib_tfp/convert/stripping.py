@@ -11,14 +11,14 @@ from nib_tfp import arguments, backend
 from nib_tfp.accounting import seen
 from nib_tfp.backend import Tensor
 from nib_tfp.convert import distillation, heads
-from nib_tfp.convert.noisy_models import NoisyWhole
+from nib_tfp.convert.noisy_models import NoisyTask, NoisyWhole
 from nib_tfp.draws import seed_word_for
-from nib_tfp.graph import copying, structure
+from nib_tfp.graph import copying, structure, tasks
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.noise.stochastic import Stochastic, layer_key
 from nib_tfp.layers.noise.weight import NoisyWeight
 from nib_tfp.layers.noisy import noisy_weights
-from nib_tfp.uncertainty import calibration
+from nib_tfp.uncertainty import calibration, passes
 from nib_tfp.vae.model import VAE
 
 #: Gives a tensor's values, from the tensor and its layer's position among the model's noisy layers.
@@ -43,7 +43,10 @@ def strip(model: keras.Model, draws: int = 0, seed: int | None = None, distill: 
     'Dense'
     """
     stock = _stock(model, draws, seed, None, distill)
-    return _with_temperatures(stock, model, draws, distill) if draws or distill is not None else stock
+    stock = _with_temperatures(stock, model, draws, distill) if draws or distill is not None else stock
+    if isinstance(model, NoisyTask) and draws < 2 and stock.name == model.name:
+        seen.pass_on(model, stock := tasks.folded(stock, model.task))
+    return stock
 
 
 def for_export(model: keras.Model, draws: int, distill: Any = None) -> keras.Model:
@@ -57,12 +60,12 @@ def _with_temperatures(stock: keras.Model, model: keras.Model, draws: int, disti
     state, count = calibration.of(model), draws if distill is None else distillation.AS_MANY_DRAWS
     found = (state.answer(count, output) for output in range(len(state.kinds)))
     stock = heads.tempered(stock, calibration.kinds_of(model), [a.temperature if a else 1.0 for a in found])
-    seen.remember(stock, seen.of(model))
+    seen.pass_on(model, stock)
     return stock
 
 
 def _stock(model: keras.Model, draws: int, seed: int | None, policy: str | None, distill: Any) -> keras.Model:
-    draws = arguments.count("draws", draws, least=0)
+    draws, model = arguments.count("draws", draws, least=0), tasks.unfolded(model)
     if not model.weights:
         raise ValueError(f"Model '{model.name}' has no weights yet. Build or train it first.")
     if isinstance(model, VAE):
@@ -81,8 +84,12 @@ def _stock(model: keras.Model, draws: int, seed: int | None, policy: str | None,
         draw = ops.convert_to_tensor([seed_word_for(seed), index])
         return lambda weight, position: weight.value(layer_key(draw, position))
 
+    if draws > 1 and (halves := passes.halves(model)):
+        members = [_stripped(halves.rest, drawn(index), True, policy) for index in range(draws)]
+        trunk = _stripped(halves.trunk, _mean, True, policy)
+        return heads.average(members, calibration.kinds_of(model), model.name, trunk)
     members = [_stripped(model, values, True, policy) for values in [*map(drawn, range(draws))] or [_mean]]
-    seen.remember(members[0], seen.of(model))
+    seen.pass_on(model, members[0])
     return members[0] if len(members) == 1 else heads.average(members, calibration.kinds_of(model), model.name)
 
 

@@ -10,7 +10,7 @@ import keras
 from keras import ops
 
 from nib_tfp import backend
-from nib_tfp.graph import fingerprints, scope, structure
+from nib_tfp.graph import fingerprints, hub, scope, structure
 from nib_tfp.messages import raise_if_full
 
 
@@ -89,15 +89,17 @@ def copy_layer(layer: keras.Layer) -> keras.Layer:
 def _constructed_again(layer: keras.Layer) -> keras.Layer:
     with keras.saving.custom_object_scope(structure.custom_objects(layer)), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if isinstance(layer, keras.Model):
+        if isinstance(layer, keras.Model) and (structure.is_graph(layer) or not structure.is_from_hub(layer)):
+            hub.keep_words(layer)
             # Only a file keeps tied layers tied and vocabularies whole. We wrote this one, so it is safe to run.
             with tempfile.TemporaryDirectory() as folder:
                 layer.save(path := Path(folder, "copy.keras"))
                 copy = keras.saving.load_model(path, compile=False, safe_mode=False)
         else:
             copy = type(layer).from_config(layer.get_config())
-            copy.build_from_config(layer.get_build_config())
-    if _outline(copy) != _outline(layer):
+            if not copy.built:
+                copy.build_from_config(layer.get_build_config())
+    if _outline(hub.set_up(copy, hub.setup(layer))) != _outline(layer):
         raise ValueError("The configuration is incomplete.")
     return copy
 
@@ -194,4 +196,7 @@ def unconnected(operation: Any) -> Any:
     twin = object.__new__(type(operation))
     parts = {key: unconnected(part) for key, part in vars(operation).items() if isinstance(part, keras.Layer)}
     vars(twin).update(vars(operation), **parts, _inbound_nodes=[], _outbound_nodes=[])
+    if parts:
+        twins = {id(vars(operation)[key]): part for key, part in parts.items()}
+        vars(twin)["_layers"] = [twins.get(id(layer), layer) for layer in operation._layers]
     return twin

@@ -70,3 +70,10 @@ def free_input_names(inputs: Any, outputs: Any) -> None:
     for operation, _, _ in calls(inputs, outputs):
         while operation.name in names:
             operation.name += "_"
+
+
+def normalizer_of(layer: keras.Layer) -> keras.layers.BatchNormalization | None:
+    """Returns the batch normalization that reads the outputs of `layer` along their last axis, if one does."""
+    readers = (node.operation for node in layer._outbound_nodes)
+    normalizers = (reader for reader in readers if isinstance(reader, keras.layers.BatchNormalization))
+    return next((one for one in normalizers if one.axis in (-1, len(one.output.shape) - 1)), None)

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp.graph import structure
+from nib_tfp.graph import hub, structure
 
 _LOOKUPS = (keras.layers.TextVectorization, keras.layers.StringLookup, keras.layers.IntegerLookup)
 ADAPTED = (*_LOOKUPS, keras.layers.Discretization, keras.layers.Normalization)
@@ -15,7 +15,7 @@ ADAPTED = (*_LOOKUPS, keras.layers.Discretization, keras.layers.Normalization)
 
 def vocabularies(model: keras.Layer) -> dict[str, str]:
     """Returns a fingerprint of each layer's preprocessing that is kept in no variable."""
-    found = {}
+    found = {layer.name: digest(np.array(repr(words))) for layer, words in hub.words(model).items()}
     for layer in structure.walk_originals(model, stop=lambda inner: isinstance(inner, _LOOKUPS)):
         if isinstance(layer, _LOOKUPS):
             found[layer.name] = digest(np.array(layer.get_vocabulary(), dtype=str))

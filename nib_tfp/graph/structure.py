@@ -75,7 +75,13 @@ def owners(layer: keras.Layer) -> Iterator[tuple[keras.Layer, list[keras.Variabl
 def is_graph(layer: keras.Layer) -> bool:
     """Returns whether `layer` is a Sequential or functional model that does no more than run its layers."""
     is_kind = isinstance(layer, keras.Sequential) or (isinstance(layer, keras.Model) and hasattr(layer, "operations"))
-    return is_kind and type(layer).call.__module__.startswith("keras.")
+    # A keras-hub backbone is one too, but it stays whole, so that it keeps its class.
+    is_backbone = is_kind and is_from_hub(layer) and not hasattr(layer, "preprocessor")
+    return is_kind and type(layer).call.__module__.startswith("keras.") and not is_backbone
+
+
+def is_from_hub(layer: Any) -> bool:
+    return any(kind.__module__.startswith("keras_hub.") for kind in type(layer).__mro__)
 
 
 def leaves(model: keras.Layer) -> list[keras.Layer]:

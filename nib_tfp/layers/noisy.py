@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from nib_tfp.graph import scope, structure
+from nib_tfp.graph import hub, scope, structure
 from nib_tfp.layers.noise import rates, shortcuts
 from nib_tfp.layers.noise.options import OPTION_NAMES, Options
 from nib_tfp.layers.noise.progress import Progress
@@ -157,12 +157,14 @@ class Noisy(Stochastic):
         return {**super().get_config(), **dataclasses.asdict(self.options), **own, **self._layer_config()}
 
     def _layer_config(self) -> dict[str, Any]:
-        return {"layer": keras.saving.serialize_keras_object(self.layer)}
+        setup = hub.setup(self.layer)
+        return {"layer": keras.saving.serialize_keras_object(self.layer), **({"setup": setup} if setup else {})}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Noisy":
         if "layer" in config:
-            config = {**config, "layer": structure.deserialize_built(config["layer"])}
+            config = dict(config)
+            config["layer"] = hub.set_up(structure.deserialize_built(config["layer"]), config.pop("setup", {}))
         return cls(**config)
 
 

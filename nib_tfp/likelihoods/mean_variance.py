@@ -43,6 +43,11 @@ class MeanVariance(Regression):
                 return best
         return None
 
+    def sized(self, shape: tuple[int | None, ...]) -> "MeanVariance":
+        if len(shape) < 2 or (shape[-1] or 0) % 2:
+            raise ValueError(f"outputs={self.name!r} needs a mean and a spread for each target. Received shape {shape}")
+        return self
+
     def count(self, shape: tuple[int | None, ...]) -> int:
         return super().count(shape) // 2
 

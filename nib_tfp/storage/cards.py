@@ -8,7 +8,8 @@ from typing import Any
 
 from nib_tfp.storage import atomic
 
-FORMAT, FORMAT_VERSION = "nib_tfp export", 1
+#: An export gets the lowest version that describes it.
+FORMAT, FORMAT_VERSION = "nib_tfp export", 2
 CARD = "card.json"
 
 

@@ -17,8 +17,8 @@ from nib_tfp import backend, batches
 from nib_tfp.accounting import kept
 from nib_tfp.accounting.reports import Report, report
 from nib_tfp.convert.stripping import for_export
-from nib_tfp.graph import copying, edges, structure
-from nib_tfp.storage import atomic, cards
+from nib_tfp.graph import copying, edges, hub, structure, tasks
+from nib_tfp.storage import atomic, borrowing, cards
 from nib_tfp.tables import columns
 from nib_tfp.uncertainty import calibration
 from nib_tfp.uncertainty.answers import Answer
@@ -89,6 +89,7 @@ class Shipment:
 
     @classmethod
     def of(cls, model: keras.Model, draws: int = 0, distill: Any = None) -> "Shipment":
+        model = tasks.unfolded(model)
         return cls(model, for_export(model, draws, distill), draws, is_distilled=distill is not None)
 
     def write(
@@ -109,6 +110,7 @@ class Shipment:
             "data": None,
             **(card or {}),
             "draws": 0 if self.is_distilled else self.draws,
+            "needs_keras_hub": any(map(structure.is_from_hub, structure.walk(self.stock))),
             "distilled": self.is_distilled,
             **({"code": {"file": CODE_FILE, "bytes": self.code_bytes}} if self.code_bytes else {}),
             "capacity": {
@@ -122,7 +124,7 @@ class Shipment:
         }
         with atomic.replacing(path) as staging:
             earlier = cards.check_replaceable(path, overwrite)
-            self._write_models(staging)
+            entries["format_version"] = cards.FORMAT_VERSION if self._write_models(staging) else 1
             for name, content in (files or {}).items():
                 (staging / name).write_bytes(content)
             cards.write_card(staging, entries)
@@ -136,16 +138,22 @@ class Shipment:
             self._write_models(staging)
             return sum((staging / name).stat().st_size for name in atomic.contents(staging))
 
-    def _write_models(self, folder: Path) -> None:
+    def _write_models(self, folder: Path) -> bool:
+        """Returns whether the noisy model takes its frozen weights from the stock model's file."""
         for part in structure.find(self.model, copying.Borrowed):
             part.get_config()  # Says why this part cannot be saved.
-        # An uncompiled copy, because the optimizer's state would triple the size.
-        copying.copy_layer(self.model).save(folder / _NOISY_MODEL)
+        # An uncompiled copy, where the optimizer's state would triple the size.
+        is_bare = not self.model.compiled or (isinstance(self.model.loss, str) and not self.model.optimizer.built)
+        hub.keep_words(noisy := self.model if is_bare else copying.copy_layer(self.model))
+        hub.keep_words(self.stock)
+        noisy.save(folder / _NOISY_MODEL)
+        keras.saving.save_model(self.stock, folder, zipped=False)
+        shares = borrowing.leave_out(folder / _NOISY_MODEL, self.model, folder / _STOCK_MODEL[-1])
         if (state := calibration.of(self.model).with_stock(self.answers)).names:
             with zipfile.ZipFile(folder / _NOISY_MODEL, "a") as archive:
                 archive.writestr(_CALIBRATION, state.pack())
-        keras.saving.save_model(self.stock, folder, zipped=False)
         _write_saved_model(self.stock, folder)
+        return shares
 
     def _gaps(self, summary: Report) -> list[str]:
         """Returns why the capacity is no bound on what the stock model holds."""
@@ -169,7 +177,10 @@ def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> kera
     """
     folder = Path(path).expanduser()
     card = cards.read_card(folder)
-    model = keras.saving.load_model(cards.verify(folder, card, _NOISY_MODEL), custom_objects, False, safe_mode=True)
+    file = cards.verify(folder, card, _NOISY_MODEL)
+    with borrowing.made_whole(file, lambda: cards.verify(folder, card, _STOCK_MODEL[-1])) as whole:
+        _import_hub(card)
+        model = keras.saving.load_model(whole, custom_objects, False, safe_mode=True)
     kept.keep(model, read_calibration(folder, card).with_stock(None))
     columns.attach(model, card.get("columns"))
     if card.get("compile"):
@@ -211,7 +222,13 @@ def load_stock(path: str | Path) -> keras.Model:
     card = cards.read_card(folder)
     for name in _STOCK_MODEL:
         cards.verify(folder, card, name)
+    _import_hub(card)
     return keras.saving.load_model(str(folder), compile=False, safe_mode=True)
+
+
+def _import_hub(card: dict[str, Any]) -> None:
+    if card.get("needs_keras_hub"):
+        hub.library()
 
 
 def _write_saved_model(stock: keras.Model, folder: Path) -> None:

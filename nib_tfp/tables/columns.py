@@ -19,7 +19,9 @@ _READ_AS_MISSING = ("", "na", "n/a", "#n/a", "#n/a n/a", "#na", "<na>", "nan", "
 
 
 def for_model(model: keras.Model, x: Any) -> Any:
-    """Returns rows as the inputs of a table's model from `load`, and anything else as it is."""
+    """Returns rows as the inputs of a table's model from `load`, strings as an array, and anything else as it is."""
+    if isinstance(x, list | tuple | np.ndarray) and len(x) and isinstance(x[0], str):
+        return np.array(x, object)  # The one form of strings that Keras takes.
     columns = of(model)
     is_rows = hasattr(x, "iloc") or (isinstance(x, Mapping) and not all(map(keras.ops.is_tensor, x.values())))
     return batches.as_tensors(to_inputs(x, columns)) if columns and is_rows else x

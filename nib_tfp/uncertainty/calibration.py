@@ -1,5 +1,6 @@
 """Calibrating a model on held-out rows, and keeping that with its weights."""
 
+import dataclasses
 import json
 import warnings
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import keras
 import numpy as np
 
 from nib_tfp import batches, likelihoods
-from nib_tfp.accounting import kept
+from nib_tfp.accounting import kept, seen
 from nib_tfp.batches import Batch
 from nib_tfp.fitting import masks
 from nib_tfp.graph import structure
@@ -36,8 +37,8 @@ def calibrate(
     """Calibrates intervals, sets, the temperature and novelty on rows that `model` has not trained on.
 
     `fit` does this with its validation data. The result is saved with the model, and lasts until its weights or its
-    capacity change. With `held_out=False` the rows are training data, and give novelty alone: after a training loop of
-    your own, make that call first. The data and `sample_weight` are as in `fit`, and `outputs` is as in `predict`.
+    capacity change. With `held_out=False` the rows are training data, and give novelty alone: after a training loop
+    of your own, make that call first. The data and `sample_weight` are as in `fit`, and `outputs` as in `predict`.
 
     >>> from nib_tfp import layers, predict
     >>> model = keras.Sequential([keras.Input((2,)), layers.NoisyDense(1)])
@@ -47,12 +48,17 @@ def calibrate(
     parts = batches.Examples(columns.for_model(model, x), y, sample_weight).drawn()
     if not parts or (held_out and parts[0].y is None):
         raise ValueError("`calibrate` needs targets with weight. Pass `y`, or a data set of (x, y) batches.")
-    earlier, kinds = kept.current(model) if held_out else None, kinds_of(model, outputs)
-    training = earlier.training if isinstance(earlier, Rows) else [] if held_out else parts
-    rows = Rows.of(model, training, parts * held_out, _ENOUGH_TO_HALVE)
+    earlier, kinds = kept.current(model), kinds_of(model, outputs)
+    if not held_out:
+        seen.remember_training(model, parts)
+        if not (getattr(earlier, "scoring", None) or getattr(earlier, "answers", None)):
+            found = Calibrator(model, Rows(parts, [], []), kinds).calibration()
+            kept.keep(model, dataclasses.replace(found, noises=getattr(earlier, "noises", None)))
+        return
+    rows = Rows.of(model, getattr(earlier, "training", []), parts, _ENOUGH_TO_HALVE)
     found = Calibrator(model, rows, kinds, getattr(earlier, "reference", None)).calibration()
-    if held_out and not any(map(any, found.answers.values())):
-        raise ValueError(f"Intervals and sets {found.refusal}. Pass other rows to `calibrate`.")
+    if not any(map(any, found.answers.values())):
+        raise ValueError(f"Intervals and sets {found.refusal}. Nothing was changed.")
     kept.keep(model, found)
 
 
@@ -100,7 +106,9 @@ def load(model: keras.Model, store: Any) -> None:
 class _Part(NamedTuple):
     """A batch of the rows, with what the mean weights make of it."""
 
+    #: With its inputs past any frozen trunk, and those before.
     batch: Batch
+    inputs: Any
     outputs: list[np.ndarray]
     features: Features
 
@@ -112,9 +120,13 @@ class Calibrator:
         self, model: keras.Model, rows: Rows, kinds: list[Likelihood], reference: Reference | None = None
     ) -> None:
         self.model, self.kinds, self.refusal = model, kinds, rows.refusal
+
+        def part(batch: Batch) -> _Part:
+            self.model, x = passes.past_trunk(model, batch.x)
+            return _Part(batch._replace(x=x), batch.x, *passes.at_means(self.model, x, kinds))
+
         self.training, self.fitting, self.scoring = (
-            [_Part(batch, *passes.at_means(model, batch.x, kinds)) for batch in parts]
-            for parts in (rows.training, rows.fitting, rows.scoring)
+            list(map(part, parts)) for parts in (rows.training, rows.fitting, rows.scoring)
         )
         # The scale of novelty is part of a spread, so the rows for the scores have no say in it.
         known, others = (self.training, self.fitting * bool(self.scoring)) if self.training else (self.fitting, [])
@@ -135,7 +147,7 @@ class Calibrator:
     def answers_of(self, stock: keras.Model) -> list[Answer | None] | None:
         """Returns the answers for a model without noise, as it is."""
         parts = (self.fitting + self.scoring) * bool(self.scoring)
-        outputs = [self._folded(part, passes.at_means(stock, part.batch.x, self.kinds)[0]) for part in parts]
+        outputs = [self._folded(part, passes.at_means(stock, part.inputs, self.kinds)[0]) for part in parts]
         return self._answers(outputs, may_temper=False) if parts else None
 
     def _averages(self, draws: int) -> dict[int, list[list[np.ndarray]]]:
@@ -168,7 +180,7 @@ class Calibrator:
             weights = np.broadcast_to(weights.reshape((*weights.shape, *[1] * len(steps))[: len(steps)]), steps).ravel()
             if y is None or not batches.is_dense(y) or y.size % len(folded):
                 y, weights = np.zeros(len(folded)), 0 * weights
-            rows = np.flatnonzero(weights)
+            rows = np.flatnonzero(weights * ~np.isnan(y.reshape(len(folded), -1)).all(1))
             rows = np.sort(np.random.default_rng(0).permutation(rows)[:_MOST_STEPS])
             examples = rows // (len(folded) // len(outputs))
             place = self.reference and self.reference.place(part.features).of(examples)
@@ -188,7 +200,7 @@ class Calibrator:
             try:
                 fitting = Sample.join(kind, held_out[: len(self.fitting)])
                 if (scoring := Sample.join(kind, held_out[len(self.fitting) :])) is None:
-                    raise ValueError("The targets do not have the shape of the outputs")
+                    raise ValueError("The targets are all NaN, or do not have the shape of the outputs")
                 if isinstance(kind, Classifier):
                     found.append(answers.of_classifier(kind, fitting if may_temper else None, scoring))
                 elif isinstance(kind, Regression):

@@ -30,7 +30,9 @@ class Rows:
         """Halves the `others`. If there are under `fewest`, they all give scores."""
         count = sum(map(batches.size, others))
         if count and seen.trained_on(model, others):
-            return cls(training, others, [], "need rows that the model has not trained on, and it had seen these")
+            return cls(
+                training, others, [], "need rows that the model has not trained on, and it had seen these: pass others"
+            )
         if count < fewest:
             return cls(training, [], others)
         if 0 < count < 2 * FEWEST_SCORES - 1:

@@ -13,14 +13,15 @@ from nib_tfp import backend, batches, likelihoods
 from nib_tfp.backend import Tensor
 from nib_tfp.draws import fold_draws
 from nib_tfp.fitting.xla import is_dense_network, suits_xla
-from nib_tfp.graph import structure, taps
+from nib_tfp.graph import structure, taps, trunks
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.noise.stochastic import Stochastic, drawing
 from nib_tfp.likelihoods.base import Likelihood
 
 #: More features than this are averaged with their neighbours.
 _MOST_FEATURES = 1024
-_BATCH = 256
+#: A model with more weights than this takes an eighth of the batch, which fits in memory and in caches.
+_BATCH, _LARGE = 256, 5_000_000
 
 
 class Moments(NamedTuple):
@@ -29,6 +30,23 @@ class Moments(NamedTuple):
     mean: np.ndarray
     variance: np.ndarray
     entropy: np.ndarray | None = None
+
+
+def halves(model: keras.Model) -> trunks.Halves | None:
+    """Returns a model's frozen trunk and the rest, if it has such a trunk."""
+    return trunks.split(model, lambda layer: isinstance(layer, Stochastic))
+
+
+def past_trunk(model: keras.Model, x: Any) -> tuple[keras.Model, Any]:
+    """Returns the part of `model` that draws can change, and its inputs."""
+    return (found.rest, outputs_of(found.trunk, x)) if (found := halves(model)) else (model, x)
+
+
+def outputs_of(model: keras.Model, x: Any) -> Any:
+    """Returns the outputs at the mean weights."""
+    # Under a strategy, `predict_on_batch` would answer once for each replica.
+    run = backend.compiled_for(model, "mean weights", lambda model, part: model(part, training=False), False)
+    return in_batches(model, x, lambda rows: run(batches.as_tensors(rows)))
 
 
 def moments(model: keras.Model, x: Any, kinds: list[Likelihood], draws: int, seed: int) -> tuple[Any, list[Moments]]:
@@ -75,7 +93,7 @@ def at_means(model: keras.Model, x: Any, kinds: list[Likelihood]) -> tuple[list[
 def in_batches(model: keras.Model, x: Any, run: Callable[[Any], Any]) -> Any:
     """Returns `run(x)` as NumPy arrays, from batches of a size that `model` takes."""
     count, fixed = batches.size(x), structure.fixed_batch_size(model)
-    size, parts = fixed or _BATCH, []
+    size, parts = fixed or (_BATCH if model.count_params() < _LARGE else _BATCH // 8), []
     for start in range(0, count, size):
         rows = np.arange(start, start + size) % count if fixed else slice(start, start + size)
         parts.append(keras.tree.map_structure(ops.convert_to_numpy, run(batches.rows(x, rows))))

@@ -137,9 +137,10 @@ def predict(
         draws = 1
     results, places, layout = [], [], None
     for inputs, _, _ in examples.batches(size):
-        layout, moments = passes.moments(model, inputs, kinds, draws, seed_word)
+        rest, inputs = passes.past_trunk(model, inputs)
+        layout, moments = passes.moments(rest, inputs, kinds, draws, seed_word)
         results.append(moments)
-        places.append(place_of(model, inputs, kinds, state))
+        places.append(place_of(rest, inputs, kinds, state))
     if not results:
         raise ValueError("The data set is empty.")
     joined, place = batches.join(results), batches.join(places)
@@ -148,7 +149,7 @@ def predict(
 
 
 def place_of(model: keras.Model, x: Any, kinds: list[Likelihood], state: Calibration) -> Place | None:
-    """Returns where these inputs lie, as seen from the training data."""
+    """Returns where these inputs lie, as seen from the training data. `model` is past any frozen trunk."""
     return state.reference and state.reference.place(passes.at_means(model, x, kinds)[1])
 
 
@@ -159,7 +160,7 @@ def calibrated(
     mean, variance, entropy = moments
     noise = state.noises[output] if state.noises else None
     if state.kinds and state.kinds[output] != kind.name:
-        refusal = f"were calibrated for outputs={state.kinds[output]!r}: state the meaning to `calibrate` too"
+        refusal = f"were calibrated for outputs={state.kinds[output]!r}, so pass that to `predict`, or calibrate again"
         return Prediction(mean, variance, kind.name, entropy, place=place, refusal=refusal)
     if (answer := state.answer(predictor, output)) is None:
         return Prediction(mean, variance, kind.name, entropy, noise, place=place, refusal=state.refusal)

@@ -42,11 +42,12 @@ def of_draws(model: keras.Model, rows: Batch) -> Verdict | None:
     kinds, y = likelihoods.of(model), rows.y
     if len(kinds) > 1 or not isinstance(kinds[0], likelihoods.Classifier) or not isinstance(y, np.ndarray):
         return None
-    first, *others = passes.one_draw(model, rows.x, kinds, 0)
+    model, x = passes.past_trunk(model, rows.x)
+    first, *others = passes.one_draw(model, x, kinds, 0)
     if others or first.ndim > 2 or np.any(np.abs(first - 0.5) > 0.51):  # Logits that the loss takes for probabilities.
         return None
     kind = kinds[0].sized(first.shape).averaged()
-    mean = np.mean([first, *(passes.one_draw(model, rows.x, kinds, i)[0] for i in range(1, _DRAWS))], 0)
+    mean = np.mean([first, *(passes.one_draw(model, x, kinds, i)[0] for i in range(1, _DRAWS))], 0)
     try:
         targets, entropy = kind.targets(y, mean.shape), kind.entropy(mean, np)
     except ValueError:  # Soft labels, for one.

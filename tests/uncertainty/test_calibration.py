@@ -87,7 +87,14 @@ def test_without_held_out_rows_an_overfitted_model_refuses():
     with pytest.raises(ValueError, match="had seen these"):
         nib_tfp.predict(model, x[100:]).interval()
     nib_tfp.calibrate(model, x[100:600], y[100:600])
+    nib_tfp.calibrate(model, x[:100], held_out=False)
     assert 0.85 < hits(nib_tfp.predict(model, x[600:]), y[600:]).mean() < 0.95
+    for other, rows, targets, message in (
+        (nib_tfp.bottleneck(model), x[:100], y[:100], "had seen these"),
+        (model, x[600:], y[600:] * np.nan, "all NaN"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            nib_tfp.calibrate(other, rows, targets)
 
 
 def test_equal_rows_that_chance_explains_count_as_held_out():

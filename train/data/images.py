@@ -77,6 +77,15 @@ def read_images(source: str, shape: tuple[int, int, int], resize: bool) -> tuple
     return [name for part in parts for name in part.names], images[0] if len(images) == 1 else np.concatenate(images)
 
 
+def usual_side(source: str) -> int | None:
+    """Returns the median of the longer side of some images in a file or folder, or None for any other source."""
+    if not (path := Path(source).expanduser()).exists():
+        return None
+    part = _open_path(path, labelled=True)["train"]
+    some = set(np.linspace(0, len(part) - 1, 15, dtype=int).tolist())
+    return int(np.median([max(pixels.shape[:2]) for _, pixels in part.read(some, None)]))
+
+
 def _open_path(path: Path, labelled: bool) -> dict[str, ImageSet]:
     if not path.is_dir() and not _is_npz(path):
         raise ValueError(f"{path}: this is not a set of images. Pass an .npz file, or a folder (unpack any archive).")

@@ -85,8 +85,8 @@ def load_table(
     _note_spellings(sheet, [name for name in [*features, target] if name not in numbers])
     x = pd.DataFrame({name: numbers[name] if name in numbers else _text(sheet, name) for name in features})
 
-    values = _present_targets(sheet, target, numbers[target] if target in numbers else _text(sheet, target))
-    y, classes = _encode_target(sheet, target, values, task)
+    values = present_targets(sheet, target, numbers[target] if target in numbers else _text(sheet, target))
+    y, classes = encode_target(sheet, target, values, task)
     strata = y if classes else splits.quantile_strata(y)
     x = x.loc[values.index]
     x.attrs["dates"] = formats
@@ -99,7 +99,7 @@ def load_table(
     train, validation, test = (Split(x, y, groups).take(rows) for rows in chosen)
     if len(np.unique(y[chosen[0]])) < 2:
         raise ValueError(f"{path}: all training rows have the same {target!r}. Add rows, or raise --train-size.")
-    return Data(Path(path).name, fingerprint(_contents(x, y, chosen)), train, validation, test, classes, doubt)
+    return Data(Path(path).name, fingerprint(contents(x, y, chosen)), train, validation, test, classes, doubt)
 
 
 def read_rows(path: str | Path, *, numeric: Sequence[str], categorical: Sequence[str]) -> pd.DataFrame:
@@ -153,7 +153,7 @@ def _note_spellings(sheet: Sheet, columns: list[str]) -> None:
             print(f"{sheet.origin}: column {name!r} counts {listing(alike)} as different values.", file=sys.stderr)
 
 
-def _present_targets(sheet: Sheet, target: str, values: pd.Series) -> pd.Series:
+def present_targets(sheet: Sheet, target: str, values: pd.Series) -> pd.Series:
     missing = values.isna() | (sheet.cells[target] == "")
     if missing.all():
         raise ValueError(f"{sheet.origin}: column {target!r} is empty. Fill it in, or name another --target.")
@@ -166,7 +166,7 @@ def _present_targets(sheet: Sheet, target: str, values: pd.Series) -> pd.Series:
     return values[~missing]
 
 
-def _encode_target(sheet: Sheet, target: str, values: pd.Series, task: Task) -> tuple[np.ndarray, list[str] | None]:
+def encode_target(sheet: Sheet, target: str, values: pd.Series, task: Task) -> tuple[np.ndarray, list[str] | None]:
     origin = f"{sheet.origin}, column {target!r}"
     if values.dtype == np.float64:
         distinct = values.nunique()
@@ -196,7 +196,7 @@ def _text(sheet: Sheet, column: str) -> pd.Series:
     return sheet.cells[column].astype(object)
 
 
-def _contents(x: pd.DataFrame, y: np.ndarray, chosen: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+def contents(x: pd.DataFrame, y: np.ndarray, chosen: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
     columns = as_seen(x)
     for rows in chosen:
         yield from (column[rows] for column in columns)

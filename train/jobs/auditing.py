@@ -19,7 +19,7 @@ from nib_tfp.tables.columns import to_inputs
 from train.data.dataset import Data
 from train.data.images import load_images
 from train.data.tables import load_table
-from train.jobs import bounds
+from train.jobs import bounds, transfer
 from train.jobs.certified import CertifyJob
 from train.jobs.settings import AuditSettings, CertifySettings, reading
 from train.jobs.supervised import run_model
@@ -45,11 +45,17 @@ def _check(folder: Path, card: dict[str, Any], request: AuditSettings) -> None:
     # The flags of this command include all that the readers of the others take.
     known = {name: value for name, value in card["settings"].items() if name in CertifySettings.__dataclass_fields__}
     settings = CertifySettings(data=request.data, **known)
-    stock, data = load_stock(folder), _load(settings, card, request.test_only)
-    inputs = to_inputs(data.test.x, card["columns"]) if "columns" in card else data.test.x
+    if "backbone" in card:
+        data = (job := transfer.job_of(card, request.data)).data
+        inputs: Any = job.raw(data.test)
+    else:
+        data = _load(settings, card, request.test_only)
+        inputs = to_inputs(data.test.x, card["columns"]) if "columns" in card else data.test.x
+    _require_data(data, card, request)
+    stock = load_stock(folder)
     outputs = run_model(stock, inputs)
     if "code" in card:
-        decoded = nib_tfp.decompress(folder / CODE_FILE)
+        decoded = nib_tfp.decompress(folder / CODE_FILE, stock if "backbone" in card else None)
         _require_same(run_model(decoded, inputs), outputs, CODE_FILE)
         if not all(map(np.array_equal, decoded.get_weights(), stock.get_weights())):
             raise ValueError(f"{CODE_FILE} does not decode to the exported weights.")
@@ -65,18 +71,18 @@ def _check(folder: Path, card: dict[str, Any], request: AuditSettings) -> None:
 def _load(settings: CertifySettings, card: dict[str, Any], test_only: bool) -> Data:
     is_whole = card["command"] == "certify" or (test_only and not settings.target)
     options = reading(settings, train_size=None if is_whole else settings.train_size)
-    data = (
-        load_table(settings.data, **options)
-        if settings.target
-        else load_images(settings.data, labelled=True, **options)
-    )
+    if settings.target:
+        return load_table(settings.data, **options)
+    return load_images(settings.data, labelled=True, **options)
+
+
+def _require_data(data: Data, card: dict[str, Any], request: AuditSettings) -> None:
     if data.test_fingerprint != card["bound"]["rows"]:
         raise ValueError(
-            f"{settings.data} does not have the test examples on the card. Pass the data that was trained on."
+            f"{request.data} does not have the test examples on the card. Pass the data that was trained on."
         )
-    if data.fingerprint != card["data"]["fingerprint"] and not test_only:
-        raise ValueError(f"{settings.data} has other training examples than the card. Pass those, or --test-only.")
-    return data
+    if data.fingerprint != card["data"]["fingerprint"] and not request.test_only:
+        raise ValueError(f"{request.data} has other training examples than the card. Pass those, or --test-only.")
 
 
 def _certificate(job: CertifyJob, stock: keras.Model, file: Path | None) -> dict[str, Any]:
@@ -107,7 +113,7 @@ def _compare(claimed: dict[str, Any], found: dict[str, Any]) -> None:
     if found["error_bound"] is None:
         raise ValueError(f"The card claims more than holds. {found['statement']}")
     names = [field.name for field in dataclasses.fields(nib_tfp.ModelCertificate)]
-    own = nib_tfp.ModelCertificate(**{name: claimed[name] for name in names})
+    own = nib_tfp.ModelCertificate(**{name: claimed[name] for name in names if name in claimed})
     least = found["error_bound"] * (1 - 1e-9)
     is_true = (
         min(claimed["error_bound"], own.error_bound) >= least

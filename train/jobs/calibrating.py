@@ -10,7 +10,7 @@ from nib_tfp import Prediction, batches, likelihoods
 from nib_tfp.accounting import kept
 from nib_tfp.batches import Batch
 from nib_tfp.storage.exports import Shipment
-from nib_tfp.uncertainty import calibration, heldout, prediction
+from nib_tfp.uncertainty import calibration, heldout, passes, prediction
 from nib_tfp.uncertainty.calibration import Calibrator
 from nib_tfp.uncertainty.passes import Moments
 from nib_tfp.uncertainty.state import STOCK, Calibration
@@ -55,7 +55,7 @@ def of_stock(
 ) -> Prediction:
     """Returns the stock model's `outputs` as a prediction. Only an export of the first format needs `drawn`."""
     kinds = calibration.kinds_of(noisy)
-    place = drawn.place if drawn else prediction.place_of(noisy, x, kinds, state)
+    place = drawn.place if drawn else prediction.place_of(*passes.past_trunk(noisy, x), kinds, state)
     moments = Moments(outputs, drawn.variance if drawn else 0 * outputs, kinds[0].entropy(outputs, np))
     return prediction.calibrated(state, STOCK, 0, moments, kinds[0], place)
 

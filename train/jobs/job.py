@@ -18,7 +18,7 @@ from train.jobs.settings import Run
 from train.run import claims, flags
 
 #: What `train.predict` reads on a card. A .nib file has it too, so that it can travel alone.
-_ABOUT_INPUTS = ("classes", "image_shape", "columns", "vae")
+_ABOUT_INPUTS = ("classes", "image_shape", "columns", "vae", "text_column", "backbone")
 #: A code's weights have unit size, so they train at this many times a command's learning rate.
 UNIT_RATE = 25
 
@@ -84,12 +84,16 @@ class Job(abc.ABC):
             }
         )
 
+    def rehearse(self, path: Path) -> None:
+        """Fails now, where the export would after training."""
+        if self.settings.size:
+            outline_of(self.untrained()).require(self.settings.size)
+        claims.rehearse(path, self.untrained, 0 if self.settings.size else self.draws)
+
     def run(self) -> None:
         path, description = self.output_path(), self.description()
         with claims.claim(path, description, self.settings.overwrite) as folder:
-            if self.settings.size:
-                outline_of(self.untrained()).require(self.settings.size)
-            claims.rehearse(path, self.untrained, 0 if self.settings.size else self.draws)
+            self.rehearse(path)
             outcome = self.produce(folder)
             card = description | outcome.card
             if outcome.code:

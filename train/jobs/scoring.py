@@ -10,7 +10,7 @@ from nib_tfp.coding import code
 from nib_tfp.storage.exports import load_stock, read_calibration
 from nib_tfp.tables.columns import to_inputs
 from train.data.output import write_csv
-from train.jobs import calibrating
+from train.jobs import calibrating, transfer
 from train.jobs.settings import PredictSettings
 from train.jobs.supervised import run_model
 
@@ -24,12 +24,17 @@ def score_file(settings: PredictSettings) -> None:
     card = _checked(_about(settings.export) if is_bare else nib_tfp.read_card(settings.export), settings.export)
     table, x, others = _read(card, settings)
     noisy = None if is_bare else nib_tfp.load(settings.export)
-    stock = nib_tfp.decompress if is_bare else load_stock
+    if not is_bare:
+        stock = load_stock(settings.export)
+    else:
+        stock = nib_tfp.decompress(settings.export, transfer.base_of(card, settings.backbone))
     if "vae" in card or isinstance(noisy, nib_tfp.VAE):
-        vae: Any = nib_tfp.VAE.from_stock(stock(settings.export), card["vae"]) if "vae" in card else noisy
+        vae: Any = nib_tfp.VAE.from_stock(stock, card["vae"]) if "vae" in card else noisy
         table["elbo"] = vae.elbo(x, weight_noise=False, samples=settings.draws, seed=settings.seed)
     else:
-        outputs, shipped = run_model(stock(settings.export), x), None
+        if "backbone" in card and noisy is not None:
+            stock, noisy, x = transfer.past_backbone(stock, noisy, x)
+        outputs, shipped = run_model(stock, x), None
         drawn = nib_tfp.predict(noisy, x, settings.draws, settings.seed, 128) if card["capacity"]["layers"] else None
         _check_width(outputs, card["classes"])
         if noisy is not None:
@@ -52,7 +57,7 @@ def _about(path: str) -> dict[str, Any]:
 
 def _checked(card: dict[str, Any], export: str) -> dict[str, Any]:
     """Returns the card, if it has all that scoring needs."""
-    if "columns" not in card and "image_shape" not in card:
+    if not {"columns", "image_shape", "text_column"} & set(card):
         raise ValueError(
             f"{export} was not made by a training command, so its inputs are unknown. Use nib_tfp.load, or for a "
             ".nib file nib_tfp.decompress."
@@ -61,12 +66,12 @@ def _checked(card: dict[str, Any], export: str) -> dict[str, Any]:
     def has(holder: Any, key: str, kind: Any) -> bool:
         return isinstance(holder, dict) and key in holder and isinstance(holder[key], kind)
 
-    inputs = "columns" if "columns" in card else "image_shape"
+    inputs = next(key for key in ("columns", "image_shape", "text_column") if key in card)
     whole = {
         "classes": has(card, "classes", list | None),
         "settings": has(card, "settings", dict),
         "capacity": has(card.get("capacity"), "layers", list),
-        inputs: has(card, inputs, list)
+        inputs: has(card, inputs, str if inputs == "text_column" else list)
         and all(has(column, key, str) for column in card.get("columns", ()) for key in ("name", "kind", "input")),
     }
     if missing := [key for key, is_whole in whole.items() if not is_whole]:
@@ -86,6 +91,11 @@ def _check_output(settings: PredictSettings) -> None:
 
 def _read(card: dict[str, Any], settings: PredictSettings) -> tuple[dict[str, Any], Any, dict[str, Any]]:
     """Returns the column that names the examples, the model's inputs, and a table's other columns."""
+    if "text_column" in card:
+        from train.data.tables import read_rows
+
+        rows = read_rows(settings.input, numeric=[], categorical=[card["text_column"]])
+        return {"row": rows.index.tolist()}, rows[card["text_column"]].to_numpy(object), dict(rows.items())
     if "columns" in card:
         from train.data.tables import read_rows
 
@@ -98,7 +108,9 @@ def _read(card: dict[str, Any], settings: PredictSettings) -> tuple[dict[str, An
     from train.data.images import read_images
 
     names, images = read_images(
-        settings.input, tuple(card["image_shape"]), resize=bool(card["settings"].get("image_size"))
+        settings.input,
+        tuple(card["image_shape"]),
+        resize="backbone" in card or bool(card["settings"].get("image_size")),
     )
     return {"name": names}, images, {}
 

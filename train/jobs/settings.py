@@ -7,6 +7,7 @@ from typing import Any, Literal
 from train.run.flags import REQUIRED, JoinedSizes, bits, count, flag, positive, probability, size, whole
 
 _SIZES: dict[str, Any] = {"nargs": "+", "action": JoinedSizes, "metavar": "N"}
+_BACKBONE = "a keras-hub preset, a name on Hugging Face or a local folder"
 _IMAGES = "an .npz file, a folder of images or a TFDS name"
 
 
@@ -124,6 +125,39 @@ class TableSettings(Columns, Supervised):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class TransferSettings(Supervised):
+    """A head on a pretrained backbone."""
+
+    backbone: str = ""
+    steps: int = 1000
+    batch_size: int = 64
+    learning_rate: float = 5e-3
+    draws: int = 16
+    tune_steps: int | None = flag(
+        None, "steps of fine-tuning to try, or 0; by default 3 passes, if the head leaves errors to mend", whole
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ImagesSettings(TransferSettings):
+    data: str = flag(REQUIRED, "a folder with a subfolder for each class, an .npz file or a TFDS name", recorded=False)
+    backbone: str = flag("hf://facebook/dinov2-small", f"{_BACKBONE} (default: DINOv2-small)")
+    image_size: int | None = flag(
+        None, "the side at which the backbone sees them (default: 168, or 224 if larger)", count
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TextSettings(TransferSettings):
+    data: str = flag(REQUIRED, "a CSV file with a header", metavar="FILE", recorded=False)
+    target: str = flag(REQUIRED, "the column of classes", metavar="COLUMN")
+    text: str | None = flag(None, "the column of texts; by default the one with the most words", metavar="COLUMN")
+    group: str | None = flag(None, "rows with the same value here are related, and count once", metavar="COLUMN")
+    backbone: str = flag("hf://sentence-transformers/all-MiniLM-L6-v2", f"{_BACKBONE} (default: MiniLM)")
+    tokens: int | None = flag(None, "the most tokens of a text; by default enough for 99 in 100, up to 256", count)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class CertifySettings(Columns, Images, Training):
     data: str = flag("mnist", f"{_IMAGES}; or with --target a CSV file", recorded=False)
     steps: int | None = flag(None, "training steps of each stage, in place of --epochs", count)
@@ -183,6 +217,7 @@ class PredictSettings:
     input: str = flag(REQUIRED, "a CSV file, or an image, a folder of images or an .npz file", positional=True)
     output: str = flag("predictions.csv", "the CSV file to write")
     overwrite: bool = flag(False, "replace a file that holds something other than predictions")
+    backbone: str | None = flag(None, "for a .nib file that is a patch: its base, unless that is the default one")
     coverage: float | None = flag(None, "how often the sets or intervals hold the truth (default: 0.9)", probability)
     draws: int = flag(32, "draws of the weights behind the uncertainty", count)
     seed: int = flag(0, "fixes the draws (default: 0)", whole)

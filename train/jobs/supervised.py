@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from nib_tfp import backend, batches, likelihoods, metrics
+from nib_tfp import batches, likelihoods, metrics
 from nib_tfp.coding.code import Code
 from nib_tfp.convert import distillation
 from nib_tfp.convert.stripping import for_export
@@ -31,9 +31,7 @@ def run_model(model: keras.Model, x: Any, draws: int = 0) -> np.ndarray:
     if draws:
         kinds, parts = likelihoods.of(model), batches.Examples(x).batches(128)
         return np.concatenate([passes.moments(model, part.x, kinds, draws, 0)[1][0].mean for part in parts])
-    # Under a strategy, `predict_on_batch` would answer once for each replica.
-    run = backend.compiled_for(model, "mean weights", lambda model, part: model(part, training=False), False)
-    return np.concatenate([run(batches.as_tensors(part)) for part, _, _ in batches.Examples(x).batches(128)])
+    return passes.outputs_of(model, batches.Examples(x).start(0)[0].x)
 
 
 def scores(outputs: np.ndarray, y: np.ndarray) -> dict[str, float]:
@@ -87,10 +85,12 @@ class SupervisedJob(NoisyJob):
 
     def coded_outcome(self, model: keras.Model, code: Code) -> Outcome:
         code = Code(code.data, for_export(self.deployed(code.like), 0))  # What surrounds the network has no weights.
-        (compiled := for_export(code.model, 0)).compile("adam", self.loss, jit_compile=False)
-        shipment = shipment_of(code, compiled)
+        return dataclasses.replace(self.decoded_outcome(shipment_of(code, for_export(code.model, 0))), code=code)
+
+    def decoded_outcome(self, shipment: Shipment) -> Outcome:
+        shipment.model.compile("adam", self.loss, jit_compile=False)
         card = {"validation_loss_by_draws": {0: self._loss_of(shipment)}}
-        return dataclasses.replace(self._scored(shipment, self._calibrate(compiled), card), code=code)
+        return self._scored(shipment, self._calibrate(shipment.model), card)
 
     def _calibrate(self, model: keras.Model) -> calibrating.Calibrator:
         fitting, scoring = calibrating.halves(self.data.validation)

@@ -4,7 +4,10 @@ import dataclasses
 import math
 
 import keras
+import numpy as np
+from keras import ops
 
+from nib_tfp.graph import edges
 from nib_tfp.layers.noise.affine import AFFINE
 
 #: The fan-in at which signal and noise are equal (half a bit). The ratio falls with the square of the fan-in, since a
@@ -24,7 +27,7 @@ WARMUP_STEPS = 300
 ENOUGH_AMPLIFICATION = 32
 
 
-_KERNELS = ("kernel", "recurrent_kernel", "depthwise_kernel", "pointwise_kernel", "embeddings")
+_KERNELS = ("kernel", "recurrent_kernel", "depthwise_kernel", "pointwise_kernel", "embeddings", "lora_kernel_a")
 _GAIN_FAN_IN = 16  # Gains and shifts have no fan-in. This gives them a prior scale of 0.25.
 
 
@@ -35,8 +38,10 @@ def is_kernel(weight: keras.Variable) -> bool:
 def fan_in(owner: keras.Layer, weight: keras.Variable, siblings: list[keras.Variable]) -> int:
     """Returns how many inputs each unit of `weight` sums. A bias counts as one more row of its layer's kernel."""
     shape, kind = tuple(weight.shape), type(owner).__name__
+    if weight.name == "lora_kernel_b":
+        return int(shape[0])
     if weight.name == "bias" or len(shape) < 2:
-        kernels = [other for other in siblings if other.name != "bias" and len(other.shape) > 1]
+        kernels = [other for other in siblings if other.name not in ("bias", "lora_kernel_b") and len(other.shape) > 1]
         return fan_in(owner, kernels[-1], siblings) if kernels else _GAIN_FAN_IN
     if weight.name in ("gamma", "beta", "alpha", "scale"):
         return _GAIN_FAN_IN
@@ -52,6 +57,33 @@ def fan_in(owner: keras.Layer, weight: keras.Variable, siblings: list[keras.Vari
     return math.prod(shape[:-1])
 
 
+def trained_size(owner: keras.Layer, weight: keras.Variable, fan_in: int) -> float:
+    """Returns the size beside which a change of a trained tensor is small or large."""
+
+    def size(tensor: keras.Variable) -> float:
+        return float(ops.sqrt(ops.mean(ops.square(tensor))))
+
+    if weight.name == "lora_kernel_b":  # It starts at 0, and what counts is the product's size beside the kernel.
+        factor = size(owner.lora_kernel_a) * owner.lora_alpha / math.sqrt(owner.lora_rank)
+        return size(owner.weights[0]) / factor
+    if is_kernel(weight):
+        normalizer, squares = edges.normalizer_of(owner), np.square(ops.convert_to_numpy(weight), dtype=float)
+        if (
+            normalizer is None
+            or squares.size % normalizer.moving_variance.shape[0]
+            or "Transpose" in type(owner).__name__
+        ):
+            return math.sqrt(squares.mean()) or fan_in**-0.5
+        # The normalization blows up a faint channel, and its noise with it.
+        gains = np.square(normalizer.gamma if normalizer.scale else 1) / (
+            np.array(normalizer.moving_variance) + normalizer.epsilon
+        )
+        return math.sqrt(np.average(squares.reshape(-1, len(gains)).mean(0), weights=gains + 1e-30)) or fan_in**-0.5
+    # A token or a block's scale may be tiny but for a few entries. A bias adds to sums that are larger than itself.
+    typical = 0 if weight.name in ("bias", "beta") else np.median(np.abs(ops.convert_to_numpy(weight)))
+    return min(fan_in**-0.5, float(typical) or math.inf)
+
+
 def spread(fan_in: int) -> float:
     """Returns the size of a fresh tensor whose bits are learned, signal and noise together: He's scale."""
     return math.sqrt(2 / fan_in)
@@ -64,6 +96,8 @@ class Network:
     depth: int | None = None
     #: A generative model's targets are whole images, which support far more bits than labels do.
     generative: bool = False
+    #: How many trained layers get noise, counting those inside blocks.
+    trained_depth: int = 0
 
     @property
     def is_deep(self) -> bool:
@@ -74,9 +108,10 @@ class Network:
         return max(1.0, (self.depth or 0) / SHALLOW_DEPTH)
 
     def prior_scale(self, weight: keras.Variable, fan_in: int, trained_size: float | None = None) -> float:
-        """Returns the prior's scale, given the root mean square of the weights if they are trained."""
+        """Returns the prior's scale, given the `trained_size` of weights that are trained."""
         if trained_size is not None:
-            return TRAINED_RADIUS * (trained_size or fan_in**-0.5)
+            # All of this may turn into noise, whose variance adds up over the layers.
+            return TRAINED_RADIUS * trained_size * math.sqrt(SHALLOW_DEPTH / max(SHALLOW_DEPTH, self.trained_depth))
         if self.depth is None:
             return fan_in**-0.5
         if self.generative and not self.is_deep:
@@ -96,4 +131,4 @@ class Network:
         least = ONE_BIT_SNR if trained or self.generative or self.depth is None else MIN_SNR
         most = MAX_SNR if hasattr(owner, "kernel_size") or self.depth == 1 else ONE_BIT_SNR
         ratio = min(max((EVEN_FAN_IN / fan_in) ** 2, least), most)
-        return min(ratio * self._relative_depth, MAX_SNR)
+        return min(ratio * max(self._relative_depth, trained * self.trained_depth / SHALLOW_DEPTH), MAX_SNR)

@@ -60,6 +60,8 @@ class Inspection:
     offsets: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
     #: The scales of an earlier posterior, which becomes the prior.
     posteriors: dict[int, np.ndarray] = dataclasses.field(default_factory=dict)
+    #: The `trained_size` of each weight that looks trained. A copy of its layer would not know what follows it.
+    sizes: dict[int, float] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, model: keras.Layer, pretrained: bool | None = None) -> "Inspection":
@@ -77,8 +79,10 @@ class Inspection:
                 is_constant = np.array_equal(values, constants) or origin.is_given(owner, weight)
                 if is_constant and evidence[-1] is origin.Evidence.UNTOUCHED and pretrained is not False:
                     found.constants[id(weight)] = ops.convert_to_numpy(weight)
-        for (_, weights), trained in zip(owners, origin.settle(evidence), strict=True):
+        for (owner, weights), trained in zip(owners, origin.settle(evidence), strict=True):
             found.trained.update(id(weight) for weight in weights if trained)
+            for weight in (weight for weight in weights if trained and weight.trainable):
+                found.sizes[id(weight)] = defaults.trained_size(owner, weight, defaults.fan_in(owner, weight, weights))
         return found
 
     def for_copies(self, pairs: list[tuple[keras.Variable, keras.Variable]]) -> "Inspection":
@@ -86,7 +90,7 @@ class Inspection:
         new = {id(old): id(copy) for old, copy in pairs}
         tables = {
             name: {new[key]: value for key, value in getattr(self, name).items() if key in new}
-            for name in ("constants", "origins", "posteriors")
+            for name in ("constants", "origins", "posteriors", "sizes")
         }
         return Inspection({new[key] for key in self.trained if key in new}, **tables)
 
@@ -107,9 +111,7 @@ def plan_tensors(
         implied = TRAINED if id(weight) in past.trained and options.pretrained is None else FRESH
         source = past.origins.get(id(weight), DECLARED if options.pretrained else implied)
         trained = id(weight) in past.trained and source != FRESH
-        size = None
-        if trained:
-            size = float(ops.sqrt(ops.mean(ops.square(weight)))) if defaults.is_kernel(weight) else 0.0
+        size = past.sizes.get(id(weight), fan_in**-0.5) if trained else None
         prior_scale = options.prior_scale or network.prior_scale(weight, fan_in, size)
         share = network.signal_to_noise(owner, fan_in, trained)
         default_bits = math.log2(1 + share) / 2

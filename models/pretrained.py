@@ -1,0 +1,96 @@
+"""Frozen backbones from keras-hub, from raw images or strings to one row of features."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from nib_tfp.graph import hub, structure
+from nib_tfp.messages import cause
+
+#: A backbone without a converter of its own is taken to have trained on ImageNet's colour statistics.
+_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+
+
+class Extractor(NamedTuple):
+    """`whole` is `prepare` and then `encode`, which runs the frozen `backbone` and takes texts of any length."""
+
+    whole: keras.Model
+    prepare: keras.Model
+    encode: keras.Model
+    backbone: keras.Model
+
+
+def image_features(preset: str, side: int) -> Extractor:
+    """Returns a model for colour images of any size, from 0 to 1 or to 255, which it stretches to `side` pixels.
+
+    `preset` is a keras-hub preset, a Hugging Face name or a local folder.
+    """
+    with _loading(preset) as (library, handle):
+        converter = library.layers.ImageConverter.from_preset(handle)
+        # A transformer's positions are for one size, unless it can stretch them.
+        backbone = library.models.Backbone.from_preset(handle, **{} if converter else {"image_shape": (side, side, 3)})
+    shape = keras.tree.flatten(backbone.input)[0].shape
+    if len(shape) != 4:
+        raise ValueError(f"{preset} is no backbone for images. Pass one such as hf://facebook/dinov2-small.")
+    usual = (1 / 255 / _DEVIATION).tolist(), (-_MEAN / _DEVIATION).tolist()
+    scale, offset = (converter.scale or 1, converter.offset or 0) if converter else usual
+    images = keras.Input((None, None, 3), name="images")
+    pixels = images * ops.where(ops.max(images, (1, 2, 3), keepdims=True) > 1.5, 1.0, 255.0)
+    pixels = keras.layers.Resizing(shape[1] or side, shape[2] or side, "bicubic", antialias=True)(pixels)
+    pixels = keras.layers.Rescaling(scale, offset)(pixels)
+
+    def pooled(inputs: Any) -> keras.KerasTensor:
+        found = backbone(inputs)
+        return found[:, 0] if len(found.shape) == 3 else keras.layers.GlobalAveragePooling2D()(found)
+
+    return _extractor(images, keras.tree.pack_sequence_as(backbone.input, [pixels]), backbone, pooled, preset)
+
+
+def text_features(preset: str, tokens: int) -> Extractor:
+    """Returns a model for strings, which averages the backbone's outputs over at most this many `tokens`."""
+    with _loading(preset) as (library, handle):
+        preprocessor = library.models.TextClassifierPreprocessor.from_preset(handle, sequence_length=tokens)
+        backbone = library.models.Backbone.from_preset(handle)
+    hub.keep_words(preprocessor)
+
+    def pooled(inputs: Any) -> keras.KerasTensor:
+        found, mask = backbone(inputs), ops.expand_dims(ops.cast(inputs["padding_mask"], "float32"), -1)
+        return ops.sum((found["sequence_output"] if isinstance(found, dict) else found) * mask, 1) / ops.sum(mask, 1)
+
+    text = keras.Input((), dtype="string", name="text")
+    return _extractor(text, preprocessor(text), backbone, pooled, preset)
+
+
+def count_tokens(preset: str, texts: np.ndarray) -> np.ndarray:
+    """Returns how many tokens each text takes, with those that mark its ends."""
+    with _loading(preset) as (library, handle):
+        tokenizer = library.tokenizers.Tokenizer.from_preset(handle)
+    return np.array([len(tokens) + 2 for tokens in tokenizer(texts.tolist())])
+
+
+def _extractor(raw: Any, prepared: Any, backbone: keras.Model, pooled: Callable[[Any], Any], preset: str) -> Extractor:
+    backbone.trainable, backbone.name = False, re.sub(r"[^A-Za-z0-9]+", "_", f"base_{Path(preset).name}")
+    # Each row gets unit size, which takes no statistics of the data.
+    normalized = keras.layers.LayerNormalization(center=False, scale=False, epsilon=1e-9, name="features")
+    whole, inputs = keras.Model(raw, normalized(pooled(prepared))), structure.input_specs(backbone)
+    return Extractor(whole, keras.Model(raw, prepared), keras.Model(inputs, normalized(pooled(inputs))), backbone)
+
+
+@contextlib.contextmanager
+def _loading(preset: str) -> Iterator[tuple[Any, str]]:
+    library, folder = hub.library(), Path(preset).expanduser()
+    is_bare = re.fullmatch(r"\w[\w.-]*/[\w.-]+", preset) and not folder.exists()
+    try:
+        yield library, str(folder) if folder.exists() else f"hf://{preset}" if is_bare else preset
+    except Exception as error:  # Each hub's client has errors of its own.
+        raise ValueError(
+            f"The backbone {preset} could not be loaded ({cause(error)}). Check its name, that it is for this kind of "
+            "data, and the connection. Or download it elsewhere, as with `hf download NAME --local-dir FOLDER`, and "
+            "pass --backbone FOLDER."
+        ) from None

@@ -1,0 +1,235 @@
+"""A classifier on a pretrained backbone. The head trains on cached features, and the export has both."""
+
+import abc
+import dataclasses
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+import nib_tfp
+from models import pretrained
+from models.mlp import build_mlp
+from models.pretrained import Extractor
+from nib_tfp.accounting import kept
+from nib_tfp.coding.compression import compress, outline_of
+from nib_tfp.convert.noisy_models import NoisyFunctional
+from nib_tfp.graph import fingerprints, structure
+from nib_tfp.layers import Noisy
+from nib_tfp.storage.exports import Shipment
+from nib_tfp.uncertainty import passes
+from train.data.dataset import Data, Split
+from train.jobs import features, fine_tuning
+from train.jobs.job import Outcome
+from train.jobs.noisy import with_prior
+from train.jobs.settings import ImagesSettings, TextSettings, TransferSettings
+from train.jobs.supervised import SupervisedJob, run_model
+
+#: With fewer errors than this among the examples that choose, no gain from fine-tuning could show.
+_FEWEST_ERRORS = 8
+_PASSES, _MOST_TUNE_STEPS = 3, 1000
+#: The side for images that are no larger, and for all others.
+_SIDES = (168, 224)
+_MOST_TOKENS = 256
+
+
+class TransferJob(SupervisedJob):
+    keep_best = True
+    loss = "sparse_categorical_crossentropy"
+    settings: TransferSettings
+    #: The length at which the backbone sees an example: a side in pixels, or a number of tokens.
+    length: int
+
+    def __init__(self, settings: Any, data: Data | None = None) -> None:
+        if settings.size and settings.tune_steps:
+            raise ValueError("--size codes the head alone. Leave out --tune-steps, or use nib_tfp.compress.")
+        self.settings, self.draws = with_prior(settings, "capped"), settings.draws
+        self.data = data or self.load()
+        self._features: dict[Split, np.ndarray] = {}
+        self._cache: Path | None = None
+
+    @abc.abstractmethod
+    def load(self) -> Data: ...
+
+    @abc.abstractmethod
+    def raw(self, split: Split) -> np.ndarray:
+        """Returns the examples as the export takes them."""
+
+    @functools.cached_property
+    def extractor(self) -> Extractor:
+        return _EXTRACTORS[self.command](self.settings.backbone, self.length)
+
+    def default_name(self) -> str:
+        return super().default_name().replace(self.command, Path(self.data.name).stem, 1)
+
+    def about_inputs(self) -> dict[str, Any]:
+        return {"backbone": {"command": self.command, "name": self.settings.backbone, "length": self.length}}
+
+    def inputs(self, split: Split) -> np.ndarray:
+        if split not in self._features:
+            raw = self.raw(split)
+            cache = self._cache and self._cache / f"features_{fingerprints.digest(raw)}.npz"
+            self._features[split] = features.extract(self.extractor, raw, cache)
+        return self._features[split]
+
+    def arrays(self, split: Split) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.inputs(split), split.y
+
+    def plain(self, dropout: float = 0.0) -> keras.Model:
+        return _head(self.extractor, len(self.data.classes or ()))
+
+    def rehearse(self, path: Path) -> None:
+        """Loads the backbone. To export it twice would take as long as the run."""
+        if self.extractor and self.settings.size:
+            outline_of(self.joined(self.build()), pretrained=True).require(self.settings.size)
+
+    def produce(self, folder: Path | None) -> Outcome:
+        self._cache = folder
+        head = self.train(self.build(), folder)
+        if self.settings.size:
+            return self._patch(head, folder)
+        head, is_tuned, verdict = self._tuned(head, folder)
+        outcome = self.outcome(head)
+        noisy, stock = self.joined(outcome.shipment.model, not is_tuned), self.joined(outcome.shipment.stock)
+        outcome.shipment = dataclasses.replace(outcome.shipment, model=noisy, stock=stock)
+        outcome.card["fine_tuned"] = is_tuned
+        outcome.summary.insert(0, verdict)
+        return outcome
+
+    def joined(self, head: keras.Model, is_base: bool = True) -> keras.Model:
+        """Returns the backbone and `head` as one model on the same weights, with the head's calibration."""
+        trunk, wrappers = self.extractor.whole, structure.find(head, Noisy)
+        model = (NoisyFunctional if wrappers else keras.Model)(trunk.input, head(trunk.output), name=self.command)
+        if wrappers:
+            known = [*map(fingerprints.digest, trunk.weights * is_base), *fingerprints.vocabularies(trunk).values()]
+            wrappers[0].declared = tuple(known)
+            model.compile("adam", self.loss, jit_compile=False)
+            kept.keep(model, kept.current(head))
+        return model
+
+    def _tuned(self, head: keras.Model, folder: Path | None) -> tuple[keras.Model, bool, str]:
+        """Returns the head for the backbone as this leaves it, whether that was fine-tuned, and why."""
+        losses, errors = self._losses(head)
+        steps, backbone = self.settings.tune_steps, self.extractor.backbone
+        if steps == 0 or (steps is None and errors < _FEWEST_ERRORS):
+            reason = "" if steps == 0 else f": {errors} validation errors are too few to show a gain from fine-tuning"
+            return head, False, f"The backbone stays frozen{reason}."
+        rows, base, known = self.data.train, backbone.get_weights(), self._features
+        steps = steps or min(math.ceil(_PASSES * len(rows) / fine_tuning.BATCH), _MOST_TUNE_STEPS)
+        arguments = self.raw(rows), np.asarray(rows.y), steps, self.settings.seed, folder
+        backbone.set_weights(fine_tuning.fine_tune(self.extractor, head, *arguments))
+        self._features, self._cache = {}, folder and folder / "tuned"
+        gains = losses - self._losses(other := self.train(self.build(), self._cache))[0]
+        figures = f"the validation NLL from {losses.mean():.3f} to {(losses - gains).mean():.3f}"
+        if gains.mean() > gains.std() / math.sqrt(len(gains)):
+            return other, True, f"Fine-tuning took {figures}, and is kept."
+        backbone.set_weights(base)
+        self._features, self._cache = known, folder
+        return head, False, f"Fine-tuning took {figures}. That is no clear gain, so the backbone stays frozen."
+
+    def _losses(self, head: keras.Model) -> tuple[np.ndarray, int]:
+        x, y = self.arrays(self.choosing)
+        probabilities = run_model(head, x, 32)
+        return -np.log(probabilities[np.arange(len(x)), y] + 1e-30), int(np.sum(probabilities.argmax(1) != y))
+
+    def _patch(self, head: keras.Model, folder: Path | None) -> Outcome:
+        """Codes the head as it is, and trains one for the size. Validation data chooses."""
+        model, size = self.joined(head), self.settings.size
+        codes = [self.coded(model, *self.arrays(self.data.train), folder, pretrained=True, are_features=True)]
+        if 16 * (size or 0) >= nib_tfp.report(head).nominal_bits:
+            codes.append(compress(model, size=size, pretrained=True, verbose=False))
+        code = min(codes, key=lambda code: self.validation_loss(_rest(code.model)))
+        outcome = self.decoded_outcome(Shipment(rest := _rest(code.model), rest, 0, len(code.data)))
+        code.model.compile("adam", self.loss, jit_compile=False)
+        kept.keep(code.model, kept.current(rest))
+        shipment = dataclasses.replace(outcome.shipment, model=code.model, stock=code.model)
+        return dataclasses.replace(outcome, shipment=shipment, code=code)
+
+
+class ImagesJob(TransferJob):
+    command = "images"
+    settings: ImagesSettings
+
+    def load(self) -> Data:
+        from train.data.images import load_images, usual_side
+
+        settings = self.settings
+        # Small images stay small in memory.
+        side = min(usual_side(settings.data) or _SIDES[1], settings.image_size or _SIDES[1])
+        options = {name: getattr(settings, name) for name in ("train_size", "seed", "independent")}
+        return load_images(settings.data, labelled=True, image_size=side, **options)
+
+    @property
+    def length(self) -> int:  # type: ignore[override]
+        return self.settings.image_size or _SIDES[self.data.train.x.shape[1] > _SIDES[0]]
+
+    def raw(self, split: Split) -> np.ndarray:
+        return np.broadcast_to(split.x, (*split.x.shape[:3], 3))
+
+    def about_inputs(self) -> dict[str, Any]:
+        return super().about_inputs() | {"image_shape": self.raw(self.data.train).shape[1:]}
+
+
+class TextJob(TransferJob):
+    command = "text"
+    settings: TextSettings
+
+    def load(self) -> Data:
+        from train.data.texts import load_texts
+
+        names = ("target", "text", "group", "train_size", "seed", "independent")
+        return load_texts(self.settings.data, **{name: getattr(self.settings, name) for name in names})
+
+    @functools.cached_property
+    def length(self) -> int:  # type: ignore[override]
+        if self.settings.tokens:
+            return self.settings.tokens
+        counts = pretrained.count_tokens(self.settings.backbone, self.raw(self.data.train)[:2000])
+        return min(8 * math.ceil(np.quantile(counts, 0.99) / 8), _MOST_TOKENS)
+
+    def raw(self, split: Split) -> np.ndarray:
+        return split.x.iloc[:, 0].to_numpy(object)
+
+    def about_inputs(self) -> dict[str, Any]:
+        return super().about_inputs() | {"text_column": self.data.train.x.columns[0]}
+
+
+_EXTRACTORS = {"images": pretrained.image_features, "text": pretrained.text_features}
+_JOBS: dict[str, tuple[Any, Any]] = {"images": (ImagesJob, ImagesSettings), "text": (TextJob, TextSettings)}
+
+
+def job_of(card: dict[str, Any], data: str) -> TransferJob:
+    """Returns the job that wrote this card."""
+    job, settings = _JOBS[card["command"]]
+    return job(settings(data=data, **card["settings"]))
+
+
+def base_of(about: dict[str, Any], preset: str | None) -> keras.Model | None:
+    """Returns the base of a command's patch. A file may only name its base, since it must not start a download."""
+    if not isinstance(stated := about.get("backbone"), dict) or stated.get("command") not in _JOBS:
+        return None
+    if not (preset or stated.get("name") == (preset := _JOBS[stated["command"]][1].backbone)):
+        raise ValueError(f"This patch is for the base {stated.get('name')!r}. Pass that as --backbone.")
+    if not (isinstance(stated.get("length"), int) and 0 < stated["length"] <= 4096 and about["classes"]):
+        raise ValueError("The file's description of its base is damaged. Restore the file.")
+    extractor = _EXTRACTORS[stated["command"]](str(preset), stated["length"])
+    return keras.Model(extractor.whole.input, _head(extractor, len(about["classes"]))(extractor.whole.output))
+
+
+def past_backbone(stock: keras.Model, noisy: keras.Model, x: np.ndarray) -> tuple[keras.Model, keras.Model, Any]:
+    """Returns the heads of an export's two models and their inputs, so that the backbone runs once."""
+    head, x = passes.past_trunk(noisy, x)
+    head.compile(loss=noisy.loss)
+    kept.keep(head, kept.current(noisy))
+    return _rest(stock), head, x
+
+
+def _head(extractor: Extractor, classes: int) -> keras.Model:
+    return build_mlp(extractor.whole.output.shape[1:], classes, (), output_activation="softmax")
+
+
+def _rest(model: keras.Model) -> keras.Model:
+    return halves.rest if (halves := passes.halves(model)) else model
