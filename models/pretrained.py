@@ -32,7 +32,9 @@ def image_features(preset: str, side: int) -> Extractor:
     `preset` is a keras-hub preset, a Hugging Face name or a local folder.
     """
     with _loading(preset) as (library, handle):
-        converter = library.layers.ImageConverter.from_preset(handle)
+        converter = None
+        with contextlib.suppress(FileNotFoundError):
+            converter = library.layers.ImageConverter.from_preset(handle)
         # A transformer's positions are for one size, unless it can stretch them.
         backbone = library.models.Backbone.from_preset(handle, **{} if converter else {"image_shape": (side, side, 3)})
     shape = keras.tree.flatten(backbone.input)[0].shape
@@ -42,7 +44,10 @@ def image_features(preset: str, side: int) -> Extractor:
     scale, offset = (converter.scale or 1, converter.offset or 0) if converter else usual
     images = keras.Input((None, None, 3), name="images")
     pixels = images * ops.where(ops.max(images, (1, 2, 3), keepdims=True) > 1.5, 1.0, 255.0)
-    pixels = keras.layers.Resizing(shape[1] or side, shape[2] or side, "bicubic", antialias=True)(pixels)
+    # Its default of training=True would hold for the rest of a plain call.
+    pixels = keras.layers.Resizing(shape[1] or side, shape[2] or side, "bicubic", antialias=True)(
+        pixels, training=False
+    )
     pixels = keras.layers.Rescaling(scale, offset)(pixels)
 
     def pooled(inputs: Any) -> keras.KerasTensor:

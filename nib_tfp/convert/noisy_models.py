@@ -70,7 +70,7 @@ class _Converted(ChecksData):
         calibration.save(self, store)
 
     def load_own_variables(self, store: Any) -> None:
-        calibration.load(self, store)
+        calibration.load(hub.freeze_again(self), store)
 
 
 @keras.saving.register_keras_serializable("nib_tfp")

@@ -194,9 +194,9 @@ def rebuild(
 def unconnected(operation: Any) -> Any:
     """Returns a shallow copy that is in no graph. Keras cannot load two nested graphs that share an operation."""
     twin = object.__new__(type(operation))
-    parts = {key: unconnected(part) for key, part in vars(operation).items() if isinstance(part, keras.Layer)}
-    vars(twin).update(vars(operation), **parts, _inbound_nodes=[], _outbound_nodes=[])
-    if parts:
-        twins = {id(vars(operation)[key]): part for key, part in parts.items()}
+    twins = {id(part): unconnected(part) for part in vars(operation).values() if isinstance(part, keras.Layer)}
+    vars(twin).update({key: twins.get(id(value), value) for key, value in vars(operation).items()})
+    vars(twin).update(_inbound_nodes=[], _outbound_nodes=[])
+    if twins:
         vars(twin)["_layers"] = [twins.get(id(layer), layer) for layer in operation._layers]
     return twin

@@ -51,6 +51,15 @@ def keep_words(model: keras.Layer) -> None:
         vars(tokenizer)["get_config"] = functools.partial(dict, type(tokenizer).get_config(tokenizer), **arguments)
 
 
+def freeze_again(model: keras.Layer) -> keras.Layer:
+    """A backbone that was saved frozen loads with layers that are not."""
+    for layer in structure.walk(model):
+        if structure.is_from_hub(layer) and isinstance(layer, keras.Model) and not layer.trainable:
+            layer.trainable = True  # TensorFlow skips an assignment that changes nothing.
+            layer.trainable = False
+    return model
+
+
 def setup(layer: keras.Layer) -> dict[str, list[Any]]:
     """Returns where LoRA is on and what is frozen, of which a backbone's configuration says nothing."""
     parts = list(structure.walk(layer))

@@ -21,7 +21,8 @@ def attributes(holder: object) -> list[Any]:
             return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in flat(item)]
         return [value]
 
-    return flat(vars(holder))
+    # TensorFlow's own records repeat the attributes, and in a shallow copy are those of the original.
+    return flat([value for name, value in vars(holder).items() if not name.startswith("_self_")])
 
 
 def children(layer: keras.Layer) -> list[keras.Layer]:
@@ -163,6 +164,13 @@ def activation_name(layer: Any) -> str:
     """Returns the name of a layer's activation, or else of its class, in lower case."""
     layer = layer.inner_model() if hasattr(layer, "inner_model") else layer
     return str(getattr(getattr(layer, "activation", None), "__name__", type(layer).__name__)).lower()
+
+
+def track_once(archive: keras.export.ExportArchive, model: keras.Model) -> None:
+    """Tracks `model` in an export. Keras would store each weight twice: as its own variable, and as TensorFlow's."""
+    archive.track(model)
+    for name in ("variables", "trainable_variables", "non_trainable_variables"):
+        setattr(archive._tf_trackable, name, [variable.value for variable in getattr(model, name)])
 
 
 def loss_weights(model: keras.Model) -> Any:

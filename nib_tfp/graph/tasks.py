@@ -32,7 +32,12 @@ def unfolded(model: Any) -> Any:
                 f"The preprocessor of {type(model).__name__} takes more than one text or image, or makes the targets "
                 "too. Set `task.preprocessor = None`, and apply it to the data yourself."
             ) from error
-    graph = keras.Model(inputs, model._run_through_graph(prepared), name=model.name)
+
+    def call(operation: Any, *args: Any, **kwargs: Any) -> Any:
+        # Keras' resizing layers default to training=True, which would hold for the rest of a call that states nothing.
+        return operation(*args, **kwargs | ({"training": False} if isinstance(operation, keras.Model) else {}))
+
+    graph = keras.Model(inputs, model._run_through_graph(prepared, call_fn=call), name=model.name)
     copying.copy_compilation(model, graph)
     return graph
 

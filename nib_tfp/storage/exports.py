@@ -180,7 +180,7 @@ def load(path: str | Path, custom_objects: dict[str, Any] | None = None) -> kera
     file = cards.verify(folder, card, _NOISY_MODEL)
     with borrowing.made_whole(file, lambda: cards.verify(folder, card, _STOCK_MODEL[-1])) as whole:
         _import_hub(card)
-        model = keras.saving.load_model(whole, custom_objects, False, safe_mode=True)
+        model = hub.freeze_again(keras.saving.load_model(whole, custom_objects, False, safe_mode=True))
     kept.keep(model, read_calibration(folder, card).with_stock(None))
     columns.attach(model, card.get("columns"))
     if card.get("compile"):
@@ -238,6 +238,7 @@ def _write_saved_model(stock: keras.Model, folder: Path) -> None:
     named_inputs = zip(flat_inputs, identifiers([x.name for x in flat_inputs]), strict=True)
     specs = keras.tree.pack_sequence_as(symbols, [tf.TensorSpec(x.shape, x.dtype, name) for x, name in named_inputs])
 
+    @tf.function(input_signature=[specs])  # Both endpoints share this one graph.
     def serve(inputs: Any) -> Any:
         return stock(inputs, training=False)
 
@@ -252,9 +253,10 @@ def _write_saved_model(stock: keras.Model, folder: Path) -> None:
         return dict(zip(identifiers(names, for_inputs=False), flat, strict=True))
 
     archive = keras.export.ExportArchive()
-    archive.track(stock)
-    for name, function in (("serve", serve), ("serving_default", named)):
-        archive.add_endpoint(name, function, input_signature=[specs])
+    structure.track_once(archive, stock)
+    serve.get_concrete_function()
+    archive.add_endpoint("serve", serve)
+    archive.add_endpoint("serving_default", named, input_signature=[specs])
     try:
         archive.write_out(str(folder), verbose=False)
     except tf.errors.OpError as error:

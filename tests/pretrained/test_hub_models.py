@@ -25,6 +25,7 @@ def test_a_task_keeps_its_preprocessor_and_gets_its_class_back(make, x, tmp_path
     assert type(stock) is type(task) and type(noisy.preprocessor) is type(task.preprocessor)
     for model in (noisy, stock):
         np.testing.assert_allclose(model.predict(x, verbose=0), expected, atol=1e-4)
+    np.testing.assert_allclose(noisy(tf.constant(x)), expected, atol=1e-4)
     assert nib_tfp.predict(noisy, x, 2).kind == "logits"
     labels = expected.argmax(1)
     assert nib_tfp.certify(task, x, labels, held_out=True, independent=True).errors == 0
@@ -78,8 +79,11 @@ def test_an_export_does_not_repeat_frozen_weights(tmp_path):
     assert (
         nib_tfp.read_card(tmp_path / "out")["format_version"] == 2 and len(str(nib_tfp.report(noisy)).splitlines()) < 15
     )
-    np.testing.assert_allclose(nib_tfp.load(tmp_path / "out")(x), noisy(x), atol=1e-5)
-    assert keras.models.load_model(tmp_path / "out")(x).shape == (4, 3)
+    loaded, stock = nib_tfp.load(tmp_path / "out"), keras.models.load_model(tmp_path / "out")
+    np.testing.assert_allclose(loaded(x), noisy.predict(x, verbose=0), atol=1e-5)
+    assert len(loaded.trainable_weights) == len(noisy.trainable_weights)
+    served = tf.saved_model.load(str(tmp_path / "out"))
+    np.testing.assert_allclose(stock(x), served.serve(x), atol=1e-5)
 
 
 def test_a_task_that_makes_its_own_targets_is_refused_with_the_remedy():

@@ -1,5 +1,6 @@
 """Fine-tuning a backbone under noise, starting from a fitted head."""
 
+import warnings
 from pathlib import Path
 
 import keras
@@ -32,7 +33,9 @@ def fine_tune(
         backbone.trainable = False
     schedule = loop.Schedule(steps, BATCH, _RATE, seed, rounds=8)
     loop.compile_for(model, head.loss, schedule, xla=False)
-    loop.fit(model, x, y, schedule, folder and folder / "fine_tuning.npz", progress=bool(folder))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Gradients do not exist")  # For a part that the features do not use.
+        loop.fit(model, x, y, schedule, folder and folder / "fine_tuning.npz", progress=bool(folder))
     tuned = parts.read(model.get_layer(backbone.name), pretrained=False)
     by_variable = {id(old): part.values for (_, old), part in zip(parts.variables(backbone), tuned, strict=True)}
     return [by_variable[id(weight)] for weight in backbone.weights]

@@ -20,7 +20,7 @@ from nib_tfp.convert.noisy_models import NoisyFunctional
 from nib_tfp.graph import fingerprints, structure
 from nib_tfp.layers import Noisy
 from nib_tfp.storage.exports import Shipment
-from nib_tfp.uncertainty import passes
+from nib_tfp.uncertainty import calibration, passes
 from train.data.dataset import Data, Split
 from train.jobs import features, fine_tuning
 from train.jobs.job import Outcome
@@ -107,7 +107,7 @@ class TransferJob(SupervisedJob):
             known = [*map(fingerprints.digest, trunk.weights * is_base), *fingerprints.vocabularies(trunk).values()]
             wrappers[0].declared = tuple(known)
             model.compile("adam", self.loss, jit_compile=False)
-            kept.keep(model, kept.current(head))
+            kept.keep(model, calibration.of(head))
         return model
 
     def _tuned(self, head: keras.Model, folder: Path | None) -> tuple[keras.Model, bool, str]:
@@ -143,9 +143,9 @@ class TransferJob(SupervisedJob):
             codes.append(compress(model, size=size, pretrained=True, verbose=False))
         code = min(codes, key=lambda code: self.validation_loss(_rest(code.model)))
         outcome = self.decoded_outcome(Shipment(rest := _rest(code.model), rest, 0, len(code.data)))
-        code.model.compile("adam", self.loss, jit_compile=False)
-        kept.keep(code.model, kept.current(rest))
-        shipment = dataclasses.replace(outcome.shipment, model=code.model, stock=code.model)
+        (compiled := keras.Model(code.model.input, code.model.output)).compile("adam", self.loss, jit_compile=False)
+        kept.keep(compiled, kept.current(rest))
+        shipment = dataclasses.replace(outcome.shipment, model=compiled, stock=code.model)
         return dataclasses.replace(outcome, shipment=shipment, code=code)
 
 
