@@ -49,11 +49,11 @@ def strip(model: keras.Model, draws: int = 0, seed: int | None = None, distill: 
     return stock
 
 
-def for_export(model: keras.Model, draws: int, distill: Any = None) -> keras.Model:
-    """Returns `strip(…)` with any temperature, in float32 where `model` mixes precisions: few servers take others."""
+def for_export(model: keras.Model, draws: int, distill: Any = None, tempered: bool = False) -> keras.Model:
+    """Returns a stock copy, in float32 where `model` mixes precisions: few servers take others."""
     with backend.dtype_policy("float64" if model.variable_dtype == "float64" else "float32"):
         stock = _stock(model, draws, None, "float32" if model.variable_dtype == "float32" else None, distill)
-        return _with_temperatures(stock, model, draws, distill)
+        return _with_temperatures(stock, model, draws, distill) if tempered else stock
 
 
 def _with_temperatures(stock: keras.Model, model: keras.Model, draws: int, distill: Any) -> keras.Model:

@@ -90,7 +90,7 @@ class Shipment:
     @classmethod
     def of(cls, model: keras.Model, draws: int = 0, distill: Any = None) -> "Shipment":
         model = tasks.unfolded(model)
-        return cls(model, for_export(model, draws, distill), draws, is_distilled=distill is not None)
+        return cls(model, for_export(model, draws, distill, tempered=True), draws, is_distilled=distill is not None)
 
     def write(
         self,

@@ -25,7 +25,7 @@ def reviews():
     task.preprocessor.tokenizer.save_to_preset("base")
     x, y = tiny.texts(400)
     rows = pd.DataFrame({"id": range(400), "Review": x, "Mood": np.where(y, "Bad", "Good")})
-    rows.loc[::7, "Mood"] = rows["Mood"].str.lower()
+    rows.loc[::7, "Mood"] = rows["Mood"].str.lower() + "."
     rows.to_csv("reviews.csv", sep=";", index=False)
     return ["--data", "reviews.csv", "--target", "mood", "--backbone", "base", "--steps", "200", "--output", "out"]
 
@@ -80,7 +80,9 @@ def test_texts_to_predictions_keeping_a_fine_tune_only_if_it_gains(gain, reviews
     assert bool(card["capacity"]["unprotected"]) == bool(gain)
     predict.main(["out", "reviews.csv"])
     found = pd.read_csv("predictions.csv")
-    assert np.mean(found["prediction"].str.lower() == found["Mood"].str.lower()) > 0.9 and "set_90" in found
+    assert (
+        np.mean(found["prediction"].str[0].str.lower() == found["Mood"].str[0].str.lower()) > 0.9 and "set_90" in found
+    )
     served = tf.saved_model.load("out")
     np.testing.assert_allclose(served.serve(tf.constant(found["Review"])), found.filter(like="p("), atol=1e-4)
     audit.main(["out", "--data", "reviews.csv"])  # The scores from cached features are the export's own.
@@ -90,4 +92,6 @@ def test_bad_input_names_the_remedy(reviews, capsys):
     assert "--backbone FOLDER" in refusal(text.main, [*reviews, "--backbone", "./missing"], capsys)
     rows = pd.read_csv("reviews.csv", sep=";")
     rows.assign(Title=rows["Review"]).to_csv("reviews.csv")
-    assert "--text" in refusal(text.main, reviews, capsys)
+    assert "could be in any of" in refusal(text.main, reviews, capsys)
+    rows.drop(columns="Review").to_csv("reviews.csv")
+    assert "holds texts" in refusal(text.main, reviews, capsys)

@@ -13,6 +13,7 @@ from support import as_numpy, blobs, chain, dense_net, normal
 
 import nib_tfp
 from nib_tfp.batches import Batch, Examples
+from nib_tfp.storage.exports import Shipment
 from nib_tfp.uncertainty import calibration, heldout, verdicts
 from nib_tfp.uncertainty.conformal import Scores
 from nib_tfp.uncertainty.novelty import Reference
@@ -174,9 +175,10 @@ def test_a_temperature_undoes_overconfidence_and_sets_hold(head):
     np.testing.assert_allclose(after.mutual_information, before.mutual_information, atol=1e-5)
     for coverage in (0.8, 0.95):
         assert after.sets(coverage)[np.arange(1000), y[2000:]].mean() == pytest.approx(coverage, abs=0.04)
-    stock = nib_tfp.convert.stripping.for_export(model, 0)
+    stock = Shipment.of(model).stock
     np.testing.assert_allclose(stock(x[2000:]), after.mean, atol=0.01)
     assert (stock.name == model.name) == (len(model.layers) < 3)
+    assert nib_tfp.compress(model, pretrained=True, size=30).model.name == model.name  # No temperature around it.
     # One draw is what a capacity covers, and the mean weights are what Keras' own `predict` uses.
     assert calibration.of(model).answer(1, 0).temperature == 1
     np.testing.assert_allclose(nib_tfp.strip(model)(x), as_numpy(model(x)), atol=1e-5)

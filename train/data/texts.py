@@ -1,6 +1,7 @@
 """A column of texts in a CSV file, and its classes."""
 
 import sys
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from train.data.dataset import Data, Split, fingerprint
 from train.data.messages import listing
 from train.data.sheet import Sheet, match_key, read_sheet
 from train.data.tables import contents, encode_target, present_targets
+
+_FEWEST_LETTERS = 2
 
 
 def load_texts(
@@ -31,8 +34,8 @@ def load_texts(
     if (is_empty := sheet.cells[text][labels.index] == "").any():
         print(f"{path}: left out {is_empty.sum()} rows that have no {text!r}.", file=sys.stderr)
     labels = labels[~is_empty]
-    # Classes are names here, and people type them with and without capitals.
-    y, classes = encode_target(sheet, target, labels.groupby(labels.map(match_key)).transform("first"), "classify")
+    # Classes are names here, and people type them with and without capitals or a full stop.
+    y, classes = encode_target(sheet, target, labels.groupby(labels.map(_class_key)).transform("first"), "classify")
     x = sheet.cells.loc[labels.index, [text]].astype(object)
     plain = pd.DataFrame({text: x[text].map(match_key).astype(object)})
     groups, doubt = relations.at_random(sheet, plain, group, independent, seed)
@@ -43,6 +46,10 @@ def load_texts(
     return Data(Path(path).name, fingerprint(contents(x, y, chosen)), train, validation, test, classes, doubt)
 
 
+def _class_key(name: str) -> str:
+    return match_key(unicodedata.normalize("NFKC", name)).rstrip(".")
+
+
 def _wordiest(sheet: Sheet, columns: list[str]) -> str:
     if not columns:
         raise ValueError(f"{sheet.origin}: there is no column of texts beside the target. Add one.")
@@ -50,6 +57,10 @@ def _wordiest(sheet: Sheet, columns: list[str]) -> str:
     letters = pd.Series(
         {name: sheet.cells[name].map(lambda cell: sum(map(str.isalpha, cell))).mean() for name in columns}
     )
+    if letters.max() < _FEWEST_LETTERS:
+        raise ValueError(
+            f"{sheet.origin}: none of {listing(columns)} holds texts. Add a column, or name one with --text."
+        )
     if len(rivals := letters.index[letters >= letters.max() / 2]) > 1:
         raise ValueError(f"{sheet.origin}: the texts could be in any of {listing(rivals)}. Name one with --text.")
     return rivals[0]
