@@ -42,11 +42,11 @@ def compare(options: argparse.Namespace, name: str) -> dict[str, Any]:
         probe.set_weights(start)
         model = _unfrozen(job, probe, method == "LoRA")
         model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(rate, _steps(job))), _LOSS)
-        x, y = job.raw(data.validation), data.validation.y
+        x, y = _prepared(job, data.validation), data.validation.y
         best = keras.callbacks.EarlyStopping(patience=_PASSES, restore_best_weights=True)
-        model.fit(job.raw(data.train), data.train.y, BATCH, _PASSES, 0, [best], validation_data=(x, y))
+        model.fit(_prepared(job, data.train), data.train.y, BATCH, _PASSES, 0, [best], validation_data=(x, y))
         temper = temperature(np.log(run_model(model, x) + 1e-30), y)
-        found[method] = scores(temper(np.log(run_model(model, job.raw(data.test)) + 1e-30)), data.test.y)
+        found[method] = scores(temper(np.log(run_model(model, _prepared(job, data.test)) + 1e-30)), data.test.y)
     return found
 
 
@@ -55,13 +55,13 @@ def patch(options: argparse.Namespace, name: str) -> dict[str, Any]:
     keras.utils.set_random_seed(0)
     data = (job := tasks.job(options, "amazon")).data
     (model := _unfrozen(job, job.plain(), lora=True)).compile(loss=_LOSS)
-    arguments: dict[str, Any] = {"steps": 192, "batch_size": BATCH, "seed": 0, "verbose": False}
-    code = nib_tfp.compress(model, job.raw(data.train), data.train.y, size=4000, pretrained=True, **arguments)
-    return {"patch": scores(run_model(code.model, job.raw(data.test)), data.test.y) | {"bytes": len(code.data)}}
+    arguments: dict[str, Any] = {"steps": 128, "batch_size": BATCH, "seed": 0, "verbose": False}
+    code = nib_tfp.compress(model, _prepared(job, data.train), data.train.y, size=4000, pretrained=True, **arguments)
+    return {"patch": scores(run_model(code.model, _prepared(job, data.test)), data.test.y) | {"bytes": len(code.data)}}
 
 
 def one_draw(options: argparse.Namespace, name: str) -> dict[str, Any]:
-    """The accuracy of a backbone with a fitted head, and of one draw of its converted copy, on 300 test examples."""
+    """The accuracy of a backbone with a fitted head, and of one draw of its converted copy."""
     found = {}
     for task, flags in (
         ("cifar10", {}),
@@ -70,11 +70,11 @@ def one_draw(options: argparse.Namespace, name: str) -> dict[str, Any]:
         ("movie", {"backbone": "hf://distilbert/distilbert-base-uncased"}),
     ):
         job = tasks.job(options, task, **flags)
-        head, test = _probe(job, [job.data.train]), job.data.test.take(np.arange(300))
+        head, test = _probe(job, [job.data.train]), job.data.test
         base = scores(run_model(head, job.inputs(test)), test.y)["accuracy"]
         job.extractor.backbone.trainable = True
-        noisy = nib_tfp.bottleneck(keras.Model(job.extractor.whole.input, head(job.extractor.whole.output)))
-        drawn = scores(run_model(nib_tfp.strip(noisy, draws=1, seed=0), job.raw(test)), test.y)["accuracy"]
+        noisy = nib_tfp.bottleneck(keras.Model(job.extractor.encode.input, head(job.extractor.encode.output)))
+        drawn = scores(run_model(nib_tfp.strip(noisy, draws=1, seed=0), _prepared(job, test)), test.y)["accuracy"]
         found[job.settings.backbone] = {"base": base, "one draw": drawn, "kept": drawn / base}
     return found
 
@@ -84,10 +84,10 @@ def step(options: argparse.Namespace, name: str) -> dict[str, Any]:
     job = tasks.job(options, "amazon")
     plain = _unfrozen(job, _probe(job, [job.data.validation]), lora=False)
     models = {"plain": plain, "nib_tfp": nib_tfp.bottleneck(plain)}
-    batch, times = (job.raw(job.data.train)[:32], job.data.train.y[:32]), []
+    batch, times = batches.rows((_prepared(job, job.data.train), job.data.train.y), slice(32)), []
     for model in models.values():
         model.compile(keras.optimizers.Adam(5e-5), _LOSS)
-    for model in [*models.values()] * 7:
+    for model in [*models.values()] * 5:
         start = time.perf_counter()
         model.train_on_batch(*batch)
         times.append(time.perf_counter() - start)
@@ -128,7 +128,11 @@ def _unfrozen(job: Any, head: keras.Model, lora: bool) -> keras.Model:
     if lora:
         names = [layer.name for layer in extractor.backbone.layers if isinstance(layer, keras.layers.Conv2D)]
         extractor.backbone.enable_lora(_RANK, names or None)
-    return keras.Model(extractor.whole.input, head(extractor.whole.output))
+    return keras.Model(extractor.encode.input, head(extractor.encode.output))
+
+
+def _prepared(job: Any, split: Any) -> Any:
+    return passes.outputs_of(job.extractor.prepare, job.raw(split))
 
 
 def _steps(job: Any) -> int:

@@ -15,11 +15,11 @@ from train.jobs.settings import ImagesSettings, TextSettings
 #: For each task: its labels, of which a fifth validate, and the flags of its command. Images are small for speed.
 TASKS: dict[str, tuple[int, dict[str, Any]]] = {
     "cifar10": (200, {"image_size": 112}),
-    "fashion_mnist": (1000, {"backbone": "hf://timm/resnet18.a1_in1k", "image_size": 64}),
-    "amazon": (500, {"tokens": 40}),
-    "movie": (300, {"tokens": 40}),
+    "fashion_mnist": (500, {"backbone": "hf://timm/resnet18.a1_in1k", "image_size": 64}),
+    "amazon": (300, {"tokens": 40}),
+    "movie": (200, {"tokens": 40}),
 }
-_TEST = 500
+_TEST = 300
 
 
 def job(options: argparse.Namespace, name: str, **changes: Any) -> Any:
