@@ -185,7 +185,7 @@ def test_a_failed_export_keeps_the_run_and_one_that_would_fail_stops_it_at_once(
     monkeypatch.setattr(nib_tfp.VAE, "fit", None)
     mnist_vae.main(VAE)
     assert_whole("out")
-    monkeypatch.setattr(exports, "_write_saved_model", broken)
+    monkeypatch.setattr(exports.saved_model, "write", broken)
     monkeypatch.delattr(loop, "fit")
     Path("rows.csv").write_text(stored.ROWS)
     rows = ["--data", "rows.csv", "--target", "dear"]

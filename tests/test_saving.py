@@ -90,8 +90,8 @@ model = nib_tfp.bottleneck(keras.Sequential([keras.Input((300,)), keras.layers.D
 if sys.argv[1] == "kill":
     nib_tfp.storage.cards.write_card = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 if sys.argv[1] == "full":  # Writes past this size fail, as on a full disk.
-    save = exports._write_saved_model
-    exports._write_saved_model = lambda *a: (resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999)), save(*a))
+    save = exports.saved_model.write
+    exports.saved_model.write = lambda *a: (resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999)), save(*a))
 nib_tfp.export(model, "out", overwrite=True)
 """
 

@@ -8,17 +8,17 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import keras
-import numpy as np
 
 from nib_tfp.accounting import exposure, seen, shares
 from nib_tfp.arguments import positive
 from nib_tfp.backend import tracing
+from nib_tfp.convert import posterior
 from nib_tfp.convert.noisy_models import NoisyFunctional, NoisySequential, NoisyTask, NoisyWhole
 from nib_tfp.convert.stripping import strip_weights
 from nib_tfp.graph import copying, edges, fingerprints, hub, structure, tasks
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.noise.options import OPTION_NAMES, Options
-from nib_tfp.layers.noise.weight import DECLARED, FRESH, TRAINED, Learning, NoisyWeight
+from nib_tfp.layers.noise.weight import DECLARED, FRESH, TRAINED, Learning
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.layers.planning import defaults, plan
 from nib_tfp.vae.model import VAE
@@ -55,10 +55,9 @@ def bottleneck(
             unless the prior or its scale is your own choice.
         seed: Makes the noise repeatable.
         **options: Those of `layers.Noisy`: `noise_scale`, `prior`, `prior_scale`, `scale`, `beta`, `train_size`,
-            `pretrained` and `warmup_steps`. A fresh network of over 3 layers warms up for 300 steps,
-            unless you set `bits`.
-            `pretrained` also takes layer names: True for those layers, and False for all others. To go on with new
-            data, `prior="posterior"` makes each weight's distribution in a learned-scale `model` its prior.
+            `pretrained` and `warmup_steps`. A fresh network of over 3 layers warms up for 300 steps, unless you set
+            `bits`. `pretrained` also takes layer names: True for those layers, and False for all others. To go on with
+            new data, `prior="posterior"` makes each weight's distribution in a learned-scale `model` its prior.
 
     >>> import nib_tfp
     >>> model = keras.Sequential([keras.Input((99,)), keras.layers.Dense(10, activation="softmax")])
@@ -68,7 +67,8 @@ def bottleneck(
     if unknown := sorted(set(options) - set(OPTION_NAMES)):
         raise ValueError(f"Unknown options {unknown}. Choose from: {', '.join(OPTION_NAMES)}")
     if follows := options.get("prior") == "posterior":
-        options = _following(model, options, bits)
+        check(model)
+        options = posterior.options_after(model, options, bits)
     pretrained = options.get("pretrained")
     named = [pretrained] if isinstance(pretrained, str) else pretrained if isinstance(pretrained, Collection) else None
     if named is not None:
@@ -101,7 +101,7 @@ def bottleneck(
     if named is not None or settings.pretrained:
         converter.declare(source, named, vouched)
     if follows:
-        converter.follow(source, model)
+        posterior.make_prior(converter.past, source, model)
     converter.is_task = task is not None
     if isinstance(source, VAE):
         # An encoder's bits are no part of the model of the data, and a price would silence it before it has learned.
@@ -124,24 +124,6 @@ def bottleneck(
     copying.copy_compilation(model, noisy)
     seen.pass_on(model, noisy)
     return noisy
-
-
-def _following(model: keras.Model, options: dict[str, Any], bits: Any) -> dict[str, Any]:
-    """Returns the options for a prior that is the posterior of `model`."""
-    check(model)
-    if not (weights := noisy_weights(model)) or not all(weight.options.learned for weight in weights):
-        raise ValueError('prior="posterior" needs a model that was converted with scale="learned", and trained.')
-    is_set = bits is not None or any(options.get(name) is not None for name in ("noise_scale", "prior_scale"))
-    if is_set or options.get("scale") == "fixed" or options.get("pretrained") is False:
-        raise ValueError(
-            'prior="posterior" sets the prior and the noise. Leave out `bits`, `noise_scale`, `prior_scale`, `scale` '
-            "and `pretrained`."
-        )
-    return {"beta": weights[0].options.beta, **options, "prior": "gaussian", "scale": "learned"}
-
-
-def _noise_scale(weight: NoisyWeight, position: int) -> Any:
-    return weight.noise_scale * (np.abs(weight.output_scale.values()["gain"]) if weight.output_scale else 1)
 
 
 def _terms(options: Options, bits: Any, price: float | None, total_bits: float | None) -> dict[str, Any]:
@@ -226,15 +208,6 @@ class _Converter:
             self.past.origins[id(weight)] = source if named is None or id(weight) in named else FRESH
         self.past.trained -= {key for key, source in self.past.origins.items() if source == FRESH}
 
-    def follow(self, means: keras.Model, noisy: keras.Model) -> None:
-        """Makes the posterior of `noisy` the prior of `means`, which is its copy without noise."""
-        for variable, twin in zip(means.weights, strip_weights(noisy, _noise_scale).weights, strict=True):
-            values, scales = map(keras.ops.convert_to_numpy, (variable, twin))
-            if not np.array_equal(values, scales):  # As they are for a weight without noise.
-                self.past.posteriors[id(variable)] = scales
-                self.past.trained.add(id(variable))
-                self.past.origins.setdefault(id(variable), TRAINED)
-
     def convert(self, model: keras.Model, output_scale: bool, terms: dict[str, Any]) -> keras.Model:
         self.terms = terms
         hook, layers = own_hook(model), structure.leaves(model)
@@ -244,9 +217,8 @@ class _Converter:
         trained = [[w for w in weights if id(w) in self.past.trained] for weights in kernels]
         self.network = defaults.Network(depth, self.generative, sum(any(w.trainable for w in ws) for ws in trained))
         # Trained layers bear their noise from the first step, and a fine-tune may be shorter than any warm-up.
-        self.warms_up = (
-            self.may_warm_up and self.network.is_deep and (self.options.pretrained is False or not any(trained))
-        )
+        is_tuned = DECLARED in self.past.origins.values() or (self.options.pretrained is None and any(trained))
+        self.warms_up = self.may_warm_up and self.network.is_deep and not is_tuned
         self.gain_ceiling = self.network.gain_ceiling(parts) if self.options.prior_type.caps else math.inf
         uses = collections.Counter(id(weight) for layer in layers for weight in layer.weights)
         is_separable = structure.is_graph(model) and set(uses.values()) <= {1} and len(uses) == len(model.weights)

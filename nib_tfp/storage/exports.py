@@ -1,8 +1,6 @@
 """Exports that open with or without this package."""
 
 import dataclasses
-import keyword
-import re
 import shutil
 import warnings
 import zipfile
@@ -17,8 +15,8 @@ from nib_tfp import backend, batches
 from nib_tfp.accounting import kept
 from nib_tfp.accounting.reports import Report, report
 from nib_tfp.convert.stripping import for_export
-from nib_tfp.graph import copying, edges, hub, structure, tasks
-from nib_tfp.storage import atomic, borrowing, cards
+from nib_tfp.graph import copying, hub, structure, tasks
+from nib_tfp.storage import atomic, borrowing, cards, saved_model
 from nib_tfp.tables import columns
 from nib_tfp.uncertainty import calibration
 from nib_tfp.uncertainty.answers import Answer
@@ -143,7 +141,9 @@ class Shipment:
         for part in structure.find(self.model, copying.Borrowed):
             part.get_config()  # Says why this part cannot be saved.
         # An uncompiled copy, where the optimizer's state would triple the size.
-        is_bare = not self.model.compiled or (isinstance(self.model.loss, str) and not self.model.optimizer.built)
+        is_bare = not self.model.compiled or (
+            isinstance(self.model.loss, str) and not getattr(self.model.optimizer, "built", True)
+        )
         hub.keep_words(noisy := self.model if is_bare else copying.copy_layer(self.model))
         hub.keep_words(self.stock)
         noisy.save(folder / _NOISY_MODEL)
@@ -152,7 +152,7 @@ class Shipment:
         if (state := calibration.of(self.model).with_stock(self.answers)).names:
             with zipfile.ZipFile(folder / _NOISY_MODEL, "a") as archive:
                 archive.writestr(_CALIBRATION, state.pack())
-        _write_saved_model(self.stock, folder)
+        saved_model.write(self.stock, folder)
         return shares
 
     def _gaps(self, summary: Report) -> list[str]:
@@ -229,48 +229,6 @@ def load_stock(path: str | Path) -> keras.Model:
 def _import_hub(card: dict[str, Any]) -> None:
     if card.get("needs_keras_hub"):
         hub.library()
-
-
-def _write_saved_model(stock: keras.Model, folder: Path) -> None:
-    tf = backend.tf
-    symbols = structure.input_specs(stock)
-    flat_inputs = keras.tree.flatten(symbols)
-    named_inputs = zip(flat_inputs, identifiers([x.name for x in flat_inputs]), strict=True)
-    specs = keras.tree.pack_sequence_as(symbols, [tf.TensorSpec(x.shape, x.dtype, name) for x, name in named_inputs])
-
-    @tf.function(input_signature=[specs])  # Both endpoints share this one graph.
-    def serve(inputs: Any) -> Any:
-        return stock(inputs, training=False)
-
-    def named(inputs: Any) -> dict[str, Any]:
-        outputs = serve(inputs)
-        flat = keras.tree.flatten(outputs)
-        names = [getattr(layer, "name", "") for layer in edges.output_layers(stock)]
-        if isinstance(outputs, dict) and len(outputs) == len(flat):
-            return outputs
-        if not structure.is_graph(stock) or len(set(names)) != len(flat):
-            names = [f"output_{i}" for i in range(len(flat))]
-        return dict(zip(identifiers(names, for_inputs=False), flat, strict=True))
-
-    archive = keras.export.ExportArchive()
-    structure.track_once(archive, stock)
-    serve.get_concrete_function()
-    archive.add_endpoint("serve", serve)
-    archive.add_endpoint("serving_default", named, input_signature=[specs])
-    try:
-        archive.write_out(str(folder), verbose=False)
-    except tf.errors.OpError as error:
-        raise OSError(f"The SavedModel could not be written: {error.message}") from error
-
-
-def identifiers(names: list[str], for_inputs: bool = True) -> list[str]:
-    """Returns distinct names that a signature takes. Its inputs become the parameters of a Python method."""
-    found: list[str] = []
-    for name in (re.sub(r"\W", "_", name, flags=re.ASCII) for name in names):
-        while name in found or (for_inputs and (keyword.iskeyword(name) or name == "self" or not name[:1].isalpha())):
-            name = f"input_{name}" if for_inputs else f"{name}_"
-        found.append(name)
-    return found
 
 
 def _keep_added_files(old: Path, new: Path, card: dict[str, Any]) -> None:

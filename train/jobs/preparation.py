@@ -11,7 +11,7 @@ from keras import ops
 from nib_tfp import moments
 from nib_tfp.convert.noisy_models import NoisyFunctional
 from nib_tfp.graph import edges
-from nib_tfp.storage.exports import identifiers
+from nib_tfp.storage.saved_model import identifiers
 
 #: Rarer categories share the code of unseen ones, which keeps the network's input small.
 MAX_CATEGORIES = 500
