@@ -26,12 +26,13 @@ class Extractor(NamedTuple):
     backbone: keras.Model
 
 
-def image_features(preset: str, side: int) -> Extractor:
+def image_features(preset: str, side: int, read_side: int) -> Extractor:
     """Returns a model for colour images of any size, from 0 to 1 or to 255, which it stretches to `side` pixels.
 
-    `preset` is a keras-hub preset, a Hugging Face name or a local folder.
+    They pass through `read_side` pixels first, as the readers make them. `preset` is a keras-hub preset, a Hugging
+    Face name or a local folder.
     """
-    with _loading(preset) as (library, handle):
+    with _loading(preset, "images") as (library, handle):
         converter = None
         with contextlib.suppress(FileNotFoundError):
             converter = library.layers.ImageConverter.from_preset(handle)
@@ -44,7 +45,8 @@ def image_features(preset: str, side: int) -> Extractor:
     scale, offset = (converter.scale or 1, converter.offset or 0) if converter else usual
     images = keras.Input((None, None, 3), name="images")
     pixels = images * ops.where(ops.max(images, (1, 2, 3), keepdims=True) > 1.5, 1.0, 255.0)
-    # Its default of training=True would hold for the rest of a plain call.
+    # Their default of training=True would hold for the rest of a plain call.
+    pixels = keras.layers.Resizing(read_side, read_side, "bilinear", antialias=True)(pixels, training=False)
     pixels = keras.layers.Resizing(shape[1] or side, shape[2] or side, "bicubic", antialias=True)(
         pixels, training=False
     )
@@ -59,7 +61,7 @@ def image_features(preset: str, side: int) -> Extractor:
 
 def text_features(preset: str, tokens: int) -> Extractor:
     """Returns a model for strings, which averages the backbone's outputs over at most this many `tokens`."""
-    with _loading(preset) as (library, handle):
+    with _loading(preset, "texts") as (library, handle):
         preprocessor = library.models.TextClassifierPreprocessor.from_preset(handle, sequence_length=tokens)
         backbone = library.models.Backbone.from_preset(handle)
     hub.keep_words(preprocessor)
@@ -74,7 +76,7 @@ def text_features(preset: str, tokens: int) -> Extractor:
 
 def count_tokens(preset: str, texts: np.ndarray) -> np.ndarray:
     """Returns how many tokens each text takes, with those that mark its ends."""
-    with _loading(preset) as (library, handle):
+    with _loading(preset, "texts") as (library, handle):
         tokenizer = library.tokenizers.Tokenizer.from_preset(handle)
     return np.array([len(tokens) + 2 for tokens in tokenizer(texts.tolist())])
 
@@ -88,14 +90,17 @@ def _extractor(raw: Any, prepared: Any, backbone: keras.Model, pooled: Callable[
 
 
 @contextlib.contextmanager
-def _loading(preset: str) -> Iterator[tuple[Any, str]]:
+def _loading(preset: str, kind: str) -> Iterator[tuple[Any, str]]:
     library, folder = hub.library(), Path(preset).expanduser()
     is_bare = re.fullmatch(r"\w[\w.-]*/[\w.-]+", preset) and not folder.exists()
+    if preset.startswith((".", "/", "~")) and not folder.is_dir():
+        raise ValueError(f"There is no folder {preset}. Check the path of the backbone.")
     try:
         yield library, str(folder) if folder.exists() else f"hf://{preset}" if is_bare else preset
     except Exception as error:  # Each hub's client has errors of its own.
+        if "Unable to find a subclass" in str(error):
+            raise ValueError(f"{preset} is no backbone for {kind}. Pass another, or leave out --backbone.") from None
         raise ValueError(
-            f"The backbone {preset} could not be loaded ({cause(error)}). Check its name, that it is for this kind of "
-            "data, and the connection. Or download it elsewhere, as with `hf download NAME --local-dir FOLDER`, and "
-            "pass --backbone FOLDER."
+            f"The backbone {preset} could not be loaded ({cause(error)}). Check its name and the connection. Or "
+            "download it elsewhere, as with `hf download NAME --local-dir FOLDER`, and pass --backbone FOLDER."
         ) from None

@@ -65,6 +65,10 @@ def test_photos_to_a_patch_and_predictions_after_a_stop(tmp_path, monkeypatch, c
     pd.testing.assert_frame_equal(whole[bare.columns], bare, atol=1e-4)
     assert {"set_90", "novelty"} < set(whole) and np.mean(whole["prediction"].astype(str) == whole["name"].str[0]) > 0.9
     stock = keras.models.load_model("out")
+    noise = np.random.default_rng(0).integers(256, size=(50, 70, 3), dtype="uint8")
+    Image.fromarray(noise).save("noise.png")
+    predict.main(["out", "noise.png"])
+    np.testing.assert_allclose(stock(noise[None]), pd.read_csv("predictions.csv").filter(like="p("), atol=1e-3)
     np.testing.assert_allclose(stock(pixels[:5]), stock(pixels[:5] / 255), atol=1e-4)
 
 
@@ -89,7 +93,8 @@ def test_texts_to_predictions_keeping_a_fine_tune_only_if_it_gains(gain, reviews
 
 
 def test_bad_input_names_the_remedy(reviews, capsys):
-    assert "--backbone FOLDER" in refusal(text.main, [*reviews, "--backbone", "./missing"], capsys)
+    assert "no folder" in refusal(text.main, [*reviews, "--backbone", "./missing"], capsys)
+    assert "--backbone FOLDER" in refusal(text.main, [*reviews, "--backbone", "no_such_preset"], capsys)
     rows = pd.read_csv("reviews.csv", sep=";")
     rows.assign(Title=rows["Review"]).to_csv("reviews.csv")
     assert "could be in any of" in refusal(text.main, reviews, capsys)

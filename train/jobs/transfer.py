@@ -60,7 +60,7 @@ class TransferJob(SupervisedJob):
 
     @functools.cached_property
     def extractor(self) -> Extractor:
-        return _EXTRACTORS[self.command](self.settings.backbone, self.length)
+        return _extractor(self.settings.backbone, self.length, self.about_inputs())
 
     def default_name(self) -> str:
         return super().default_name().replace(self.command, Path(self.data.name).stem, 1)
@@ -125,7 +125,7 @@ class TransferJob(SupervisedJob):
         gains = losses - self._losses(other := self.train(self.build(), self._cache))[0]
         figures = f"the validation NLL from {losses.mean():.3f} to {(losses - gains).mean():.3f}"
         if gains.mean() > gains.std() / math.sqrt(len(gains)):
-            return other, True, f"Fine-tuning took {figures}, and is kept."
+            return other, True, f"Fine-tuning took {figures}, and is kept. The bits above are the head's alone."
         backbone.set_weights(base)
         self._features, self._cache = known, folder
         return head, False, f"Fine-tuning took {figures}. That is no clear gain, so the backbone stays frozen."
@@ -197,7 +197,6 @@ class TextJob(TransferJob):
         return super().about_inputs() | {"text_column": self.data.train.x.columns[0]}
 
 
-_EXTRACTORS = {"images": pretrained.image_features, "text": pretrained.text_features}
 _JOBS: dict[str, tuple[Any, Any]] = {"images": (ImagesJob, ImagesSettings), "text": (TextJob, TextSettings)}
 
 
@@ -213,9 +212,10 @@ def base_of(about: dict[str, Any], preset: str | None) -> keras.Model | None:
         return None
     if not (preset or stated.get("name") == (preset := _JOBS[stated["command"]][1].backbone)):
         raise ValueError(f"This patch is for the base {stated.get('name')!r}. Pass that as --backbone.")
-    if not (isinstance(stated.get("length"), int) and 0 < stated["length"] <= 4096 and about["classes"]):
+    lengths = [stated.get("length"), *about.get("image_shape", ())]
+    if not (all(isinstance(length, int) and 0 < length <= 4096 for length in lengths) and about["classes"]):
         raise ValueError("The file's description of its base is damaged. Restore the file.")
-    extractor = _EXTRACTORS[stated["command"]](str(preset), stated["length"])
+    extractor = _extractor(str(preset), stated["length"], about)
     return keras.Model(extractor.whole.input, _head(extractor, len(about["classes"]))(extractor.whole.output))
 
 
@@ -225,6 +225,12 @@ def past_backbone(stock: keras.Model, noisy: keras.Model, x: np.ndarray) -> tupl
     head.compile(loss=noisy.loss)
     kept.keep(head, kept.current(noisy))
     return _rest(stock), head, x
+
+
+def _extractor(preset: str, length: int, about: dict[str, Any]) -> Extractor:
+    if "image_shape" in about:
+        return pretrained.image_features(preset, length, about["image_shape"][0])
+    return pretrained.text_features(preset, length)
 
 
 def _head(extractor: Extractor, classes: int) -> keras.Model:
