@@ -45,13 +45,11 @@ def _check(folder: Path, card: dict[str, Any], request: AuditSettings) -> None:
     # The flags of this command include all that the readers of the others take.
     known = {name: value for name, value in card["settings"].items() if name in CertifySettings.__dataclass_fields__}
     settings = CertifySettings(data=request.data, **known)
-    if "backbone" in card:
-        data = (job := transfer.job_of(card, request.data)).data
-        inputs: Any = job.raw(data.test)
-    else:
-        data = _load(settings, card, request.test_only)
-        inputs = to_inputs(data.test.x, card["columns"]) if "columns" in card else data.test.x
-    _require_data(data, card, request)
+    job = transfer.job_of(card, request.data) if "backbone" in card else None
+    _require_data(data := job.data if job else _load(settings, card, request.test_only), card, request)
+    inputs = (
+        job.raw(data.test) if job else to_inputs(data.test.x, card["columns"]) if "columns" in card else data.test.x
+    )
     stock = load_stock(folder)
     outputs = run_model(stock, inputs)
     if "code" in card:
