@@ -61,19 +61,20 @@ STREAMS = {
     "tf_data": tf_data,
     "repeated_tf_data": lambda *arrays: tf_data(*arrays).repeat(),
 }
-#: Rows like these, to hold out.
-NEW = normal(256, 4, seed=7), np.where(WEIGHTS > 0, normal(256, seed=8), -999).astype("float32"), WEIGHTS
+#: Rows like these, to hold out. A quantile needs more of them than a variance does.
+NEW_WEIGHTS = np.resize(WEIGHTS, 2048)
+NEW = normal(2048, 4, seed=7), np.where(NEW_WEIGHTS > 0, normal(2048, seed=8), -999).astype("float32"), NEW_WEIGHTS
 FORMS = {
     "arrays": lambda: {"x": X, "y": Y, "sample_weight": WEIGHTS},
     "pandas": lambda: {"x": pd.DataFrame(X), "y": pd.Series(Y), "sample_weight": pd.Series(WEIGHTS)},
     "columns": lambda: {"x": X, "y": Y[:, None], "sample_weight": WEIGHTS[:, None]},
     "tensors": lambda: {"x": ops.array(X), "y": ops.array(Y), "sample_weight": ops.array(WEIGHTS)},
     "split": lambda: {"x": X, "y": Y, "sample_weight": WEIGHTS, "validation_split": 0.5},
-    "validation": lambda: FORMS["arrays"]() | {"validation_data": [pd.DataFrame(NEW[0]), NEW[1], pd.Series(WEIGHTS)]},
+    "validation": lambda: FORMS["arrays"]() | {"validation_data": [pd.DataFrame(NEW[0]), NEW[1], pd.Series(NEW[2])]},
     **{name: lambda make=make: {"x": make(X, Y, WEIGHTS), "steps_per_epoch": 8} for name, make in STREAMS.items()},
     **{
         f"{name}_validation": lambda make=make: (
-            FORMS["arrays"]() | {"validation_data": make(*NEW), "validation_steps": 8}
+            FORMS["arrays"]() | {"validation_data": make(*NEW), "validation_steps": 64}
         )
         for name, make in STREAMS.items()
     },
@@ -99,7 +100,7 @@ def test_rows_without_weight_count_nowhere(form):
     (model := regressor()).fit(**FORMS[form](), epochs=6, verbose=0)
     assert np.abs(as_numpy(model(X))).mean() < 0.3
     if form != "split" and "validation" not in form:
-        nib_tfp.calibrate(model, *NEW[:2], sample_weight=WEIGHTS)
+        nib_tfp.calibrate(model, *NEW[:2], sample_weight=NEW[2])
     assert np.mean(widths(model)) == pytest.approx(3.29, rel=0.2)
 
 
@@ -114,7 +115,7 @@ def test_weights_count_by_their_size_by_output_and_by_step():
     y = {"each": np.where(by_step > 0, 50 + normal(256, 2), -999)[..., None], "last": np.where(WEIGHTS > 0, 10.0, 20.0)}
     weights = {"each": by_step, "last": np.where(WEIGHTS > 0, 1.5, 0.5)}
     model.fit(X.reshape(-1, 2, 2), y, sample_weight=weights, epochs=6, verbose=0)
-    nib_tfp.calibrate(model, NEW[0].reshape(-1, 2, 2), y, sample_weight=weights)
+    nib_tfp.calibrate(model, NEW[0][:256].reshape(-1, 2, 2), y, sample_weight=weights)
     each, last = keras.tree.flatten(nib_tfp.predict(model, X.reshape(-1, 2, 2)))
     assert (each.mean.mean(), last.mean.mean()) == pytest.approx((50, 12.5), abs=0.7)
     assert (each.total_variance.mean(), last.total_variance.mean()) == pytest.approx((1, 18.75), rel=0.35)
@@ -137,7 +138,7 @@ def test_sparse_data_is_scaled_to_and_calibrated_on(as_tensor):
     x, y = X * (X > 0.5), 150 + 5 * normal(256, seed=1)
     rows = tf.sparse.from_dense(x) if as_tensor else sparse.coo_matrix(x)
     model = regressor(keras.Sequential([keras.Input((4,), sparse=True), layers.Dense(1)]))
-    new = NEW[0] * (NEW[0] > 0.5)
+    new = NEW[0][:256] * (NEW[0][:256] > 0.5)
     model.fit(
         rows,
         y,
@@ -182,7 +183,7 @@ def test_intervals_are_never_those_of_other_weights(tmp_path):
         with pytest.raises(ValueError, match="calibrate"):
             widths(unchecked)
     for change in (lambda: model.train_on_batch(X, quiet), lambda: nib_tfp.set_capacity(model, 0.1)):
-        nib_tfp.calibrate(model, NEW[0], quiet)
+        nib_tfp.calibrate(model, NEW[0][:256], quiet)
         assert widths(model).mean() == pytest.approx(1, rel=0.3)
         change()
         with pytest.raises(ValueError, match="calibrate"):
@@ -256,7 +257,7 @@ def test_a_loss_is_known_by_what_it_does_and_not_by_its_name():
     model.compile("adam", "sparse_categorical_crossentropy")
     with pytest.raises(ValueError, match="from_logits"):
         _ = nib_tfp.predict(model, x).entropy
-    (model := regressor(loss=pinball)).fit(X, X[:, :1], verbose=0)
+    (model := regressor(loss=pinball)).fit(X, X[:, :1], validation_split=0.2, verbose=0)
     assert widths(model).min() > 0
 
 
@@ -276,7 +277,7 @@ def test_masked_steps_count_nowhere(weights):
 def test_a_fixed_batch_size_is_kept_to():
     model = regressor(keras.Sequential([keras.Input(batch_shape=(8, 4)), layers.Dense(1)]))
     model.fit(X, normal(256, seed=1), 8, verbose=0)
-    nib_tfp.calibrate(model, NEW[0][:250], normal(250, seed=1))
+    nib_tfp.calibrate(model, NEW[0][:1001], normal(1001, seed=2))
     assert widths(model).mean() == pytest.approx(3.29, rel=0.2)
 
 
