@@ -9,10 +9,11 @@ import keras
 import numpy as np
 from keras import ops
 
-from nib_tfp import arguments, backend, batches, certificates, likelihoods
+from nib_tfp import arguments, certificates, likelihoods
 from nib_tfp.accounting import seen
 from nib_tfp.batches import Examples
 from nib_tfp.bounds import evidence
+from nib_tfp.uncertainty import passes
 
 DELTA = 0.05
 _BATCH = 256
@@ -127,13 +128,12 @@ def issue(
             f"The model was trained or chosen on at least {known:,} of these rows, so they are not held out. Pass "
             "others; or if they are equal to its rows by chance, declare them independent."
         )
-    run = backend.compiled_for(model, "mean weights", lambda model, part: model(part, training=False), False)
-    first, second = (ops.convert_to_numpy(run(batches.as_tensors(probe))) for _ in range(2))
+    first, second = (passes.outputs_of(model, probe) for _ in range(2))
     if not np.array_equal(first, second, equal_nan=True):
         raise ValueError(f"'{model.name}' answers differently each time, so it is no fixed model. Turn its noise off.")
     rows, earlier = [], set(trained_on)
     for inputs, targets in evidence.chunks(data, units, _BATCH):
-        outputs = np.asarray(ops.convert_to_numpy(run(batches.as_tensors(inputs))), float).reshape(len(targets), -1)
+        outputs = np.asarray(passes.outputs_of(model, inputs), float).reshape(len(targets), -1)
         if kind:
             guesses = ops.convert_to_numpy(kind.decide(outputs)).ravel()
             wrong, labels = (guesses != targets) | np.isnan(outputs).any(1), targets
