@@ -1,0 +1,1 @@
+"""The estimators beside CatBoost, gradient boosting, a random forest and a linear model."""
