@@ -15,6 +15,7 @@ from nib_tfp.messages import cause
 
 #: A backbone without a converter of its own is taken to have trained on ImageNet's colour statistics.
 _MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+_MOST_DEPTHS = 6
 
 
 class Extractor(NamedTuple):
@@ -26,11 +27,11 @@ class Extractor(NamedTuple):
     backbone: keras.Model
 
 
-def image_features(preset: str, side: int, read_side: int) -> Extractor:
+def image_features(preset: str, side: int, read_side: int, all_depths: bool = False) -> Extractor:
     """Returns a model for colour images of any size, from 0 to 1 or to 255, which it stretches to `side` pixels.
 
     They pass through `read_side` pixels first, as the readers make them. `preset` is a keras-hub preset, a Hugging
-    Face name or a local folder.
+    Face name or a local folder. With `all_depths`, each stage of a convnet gives features.
     """
     with _loading(preset, "images") as (library, handle):
         converter = None
@@ -52,25 +53,28 @@ def image_features(preset: str, side: int, read_side: int) -> Extractor:
     )
     pixels = keras.layers.Rescaling(scale, offset)(pixels)
 
-    def pooled(inputs: Any) -> keras.KerasTensor:
-        found = backbone(inputs)
+    def pooled(found: Any, inputs: Any) -> keras.KerasTensor:
         return found[:, 0] if len(found.shape) == 3 else keras.layers.GlobalAveragePooling2D()(found)
 
+    # A transformer's class token has gathered what the earlier blocks found.
+    stages = [part for part in getattr(backbone, "pyramid_outputs", {}).values() if len(part.shape) == 4]
+    backbone = _tapped(backbone, stages * all_depths)
     return _extractor(images, keras.tree.pack_sequence_as(backbone.input, [pixels]), backbone, pooled, preset)
 
 
-def text_features(preset: str, tokens: int) -> Extractor:
-    """Returns a model for strings, which averages the backbone's outputs over at most this many `tokens`."""
+def text_features(preset: str, tokens: int, all_depths: bool = False) -> Extractor:
+    """Returns a model for strings, which averages the outputs of the last block or of all over at most so many tokens."""
     with _loading(preset, "texts") as (library, handle):
         preprocessor = library.models.TextClassifierPreprocessor.from_preset(handle, sequence_length=tokens)
         backbone = library.models.Backbone.from_preset(handle)
     hub.keep_words(preprocessor)
 
-    def pooled(inputs: Any) -> keras.KerasTensor:
-        found, mask = backbone(inputs), ops.expand_dims(ops.cast(inputs["padding_mask"], "float32"), -1)
+    def pooled(found: Any, inputs: Any) -> keras.KerasTensor:
+        mask = ops.expand_dims(ops.cast(inputs["padding_mask"], "float32"), -1)
         return ops.sum((found["sequence_output"] if isinstance(found, dict) else found) * mask, 1) / ops.sum(mask, 1)
 
-    text = keras.Input((), dtype="string", name="text")
+    blocks = [keras.tree.flatten(block.output)[0] for block in getattr(backbone, "transformer_layers", ())]
+    text, backbone = keras.Input((), dtype="string", name="text"), _tapped(backbone, blocks * all_depths)
     return _extractor(text, preprocessor(text), backbone, pooled, preset)
 
 
@@ -81,12 +85,23 @@ def count_tokens(preset: str, texts: np.ndarray) -> np.ndarray:
     return np.array([len(tokens) + 2 for tokens in tokenizer(texts.tolist())])
 
 
-def _extractor(raw: Any, prepared: Any, backbone: keras.Model, pooled: Callable[[Any], Any], preset: str) -> Extractor:
+def _tapped(backbone: keras.Model, depths: list[Any]) -> keras.Model:
+    """Returns a model on the layers of `backbone` that gives some of these tensors, the last among them."""
+    step = -(-len(depths) // _MOST_DEPTHS)
+    return keras.Model(backbone.input, depths[::-step][::-1]) if len(depths) > 1 else backbone
+
+
+def _extractor(raw: Any, prepared: Any, backbone: keras.Model, pooled: Callable[..., Any], preset: str) -> Extractor:
     backbone.trainable, backbone.name = False, re.sub(r"[^A-Za-z0-9]+", "_", f"base_{Path(preset).name}")
-    # Each row gets unit size, which takes no statistics of the data.
-    normalized = keras.layers.LayerNormalization(center=False, scale=False, epsilon=1e-9, name="features")
-    whole, inputs = keras.Model(raw, normalized(pooled(prepared))), structure.input_specs(backbone)
-    return Extractor(whole, keras.Model(raw, prepared), keras.Model(inputs, normalized(pooled(inputs))), backbone)
+
+    def features(inputs: Any) -> keras.KerasTensor:
+        depths = found if isinstance(found := backbone(inputs), list) else [found]
+        # Each row gets unit size at each depth, which takes no statistics of the data.
+        rows = [keras.layers.LayerNormalization(-1, 1e-9, False, False)(pooled(part, inputs)) for part in depths]
+        return keras.layers.Concatenate(name="features")(rows) if len(rows) > 1 else rows[0]
+
+    whole, inputs = keras.Model(raw, features(prepared)), structure.input_specs(backbone)
+    return Extractor(whole, keras.Model(raw, prepared), keras.Model(inputs, features(inputs)), backbone)
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from nib_tfp import backend, batches
 from nib_tfp.accounting import reports
 from nib_tfp.backend import datasets
 from nib_tfp.batches import Examples
-from nib_tfp.fitting.rounds import Rounds, Run, Verdict
+from nib_tfp.fitting.rounds import SAFE_PRICE, Rounds, Run, Verdict
 from nib_tfp.fitting.xla import suits_xla
 from nib_tfp.storage import checkpoints
 
@@ -38,6 +38,7 @@ class Schedule:
     seed: int = 0
     weight_decay: float | None = None
     rounds: int = _ROUNDS
+    price: float = SAFE_PRICE
 
     @property
     def round_steps(self) -> int:
@@ -81,7 +82,7 @@ def fit(
         math.ceil(schedule.steps / schedule.round_steps),
     )
     batch_size = min(schedule.batch_size, rows or schedule.batch_size)
-    run = Run(rows, batch_size, schedule.round_steps, epochs, learning_rate=schedule.learning_rate)
+    run = Run(rows, batch_size, schedule.round_steps, epochs, learning_rate=schedule.learning_rate, price=schedule.price)
     supervisor = _Supervisor(run, schedule, checkpoint, validate, tensorboard)
     supervisor.after_round = after_round
     supervisor.state = checkpoints.read(checkpoint, checkpoints.state(model)) if checkpoint else {}

@@ -16,8 +16,10 @@ def measure(options: argparse.Namespace) -> None:
     from train.run.results import Results
 
     for name in options.only:
-        run = functools.partial(parts.compare if name in TASKS else getattr(parts, name), options, name)
-        found = Results(options.results / "transfer.json").get({"part": name}, run)
+        found = {}
+        for part in ("peers", "command") if name in TASKS else (name,):
+            run = functools.partial(getattr(parts, part), options, name)
+            found |= Results(options.results / "transfer.json").get({"part": part, "name": name}, run)
         keys = list(dict.fromkeys(key for scores in found.values() for key in scores))
         rows = [[row, *(f"{scores[k]:.3f}" if k in scores else "" for k in keys)] for row, scores in found.items()]
         common.print_table([name, *keys], rows)

@@ -28,15 +28,23 @@ from train.jobs.supervised import run_model, scores
 _LOSS, _PASSES, _RANK = "sparse_categorical_crossentropy", 3, 4
 
 
-def compare(options: argparse.Namespace, name: str) -> dict[str, Any]:
+def command(options: argparse.Namespace, name: str) -> dict[str, Any]:
+    """The command, and a probe that borrows its features from all depths."""
+    keras.utils.set_random_seed(0)
+    test = (job := tasks.job(options, name, as_command=True)).data.test
+    probe = _regression(job, [job.data.train, job.data.validation]).predict_proba(job.inputs(test))
+    found, card = scores(probe, test.y), job.produce(None).card
+    ours = {key: card[f"test_{key}"] for key in found} | {"tuned": card["fine_tuned"]}
+    return {"probe on our features": found, "nib_tfp": ours}
+
+
+def peers(options: argparse.Namespace, name: str) -> dict[str, Any]:
     keras.utils.set_random_seed(0)
     job = tasks.job(options, name)
     data, base = job.data, job.extractor.backbone.get_weights()
     probe = _probe(job, [data.train, data.validation])
     found = {"linear probe": scores(run_model(probe, job.inputs(data.test)), data.test.y)}
     start = _probe(job, [data.train]).get_weights()
-    card = job.produce(None).card
-    found["nib_tfp"] = {key: card[f"test_{key}"] for key in found["linear probe"]} | {"tuned": card["fine_tuned"]}
     for method, rate in (("fine-tuning", 5e-5), ("LoRA", 1e-3)):
         job.extractor.backbone.set_weights(base)
         probe.set_weights(start)
@@ -55,7 +63,7 @@ def patch(options: argparse.Namespace, name: str) -> dict[str, Any]:
     keras.utils.set_random_seed(0)
     data = (job := tasks.job(options, "amazon")).data
     (model := _unfrozen(job, job.plain(), lora=True)).compile(loss=_LOSS)
-    arguments: dict[str, Any] = {"steps": 128, "batch_size": BATCH, "seed": 0, "verbose": False}
+    arguments: dict[str, Any] = {"steps": 400, "batch_size": BATCH, "seed": 0, "verbose": False}
     code = nib_tfp.compress(model, _prepared(job, data.train), data.train.y, size=4000, pretrained=True, **arguments)
     return {"patch": scores(run_model(code.model, _prepared(job, data.test)), data.test.y) | {"bytes": len(code.data)}}
 
@@ -111,10 +119,14 @@ def certificate(options: argparse.Namespace, name: str) -> dict[str, Any]:
     return found
 
 
-def _probe(job: Any, splits: list[Any]) -> keras.Model:
+def _regression(job: Any, splits: list[Any]) -> LogisticRegression:
     x, y = np.concatenate([job.inputs(split) for split in splits]), np.concatenate([split.y for split in splits])
     search = GridSearchCV(LogisticRegression(max_iter=300), {"C": np.logspace(-3, 1, 9)}, scoring="neg_log_loss")
-    best, head = search.fit(x, y).best_estimator_, job.plain()
+    return search.fit(x, y).best_estimator_
+
+
+def _probe(job: Any, splits: list[Any]) -> keras.Model:
+    best, head = _regression(job, splits), job.plain()
     padding = (len(job.data.classes) - len(best.coef_), 0)  # For two classes, scikit-learn has one logit.
     head.set_weights([np.pad(best.coef_.T, [(0, 0), padding]), np.pad(best.intercept_, padding)])
     return head

@@ -22,7 +22,8 @@ TASKS: dict[str, tuple[int, dict[str, Any]]] = {
 _TEST = 300
 
 
-def job(options: argparse.Namespace, name: str, **changes: Any) -> Any:
+def job(options: argparse.Namespace, name: str, as_command: bool = False, **changes: Any) -> Any:
+    """Unless it is to run `as_command`, the job has the usual features of the last layer, and one plain head."""
     from train.jobs.transfer import ImagesJob, TextJob
 
     labels, flags = TASKS[name]
@@ -33,9 +34,13 @@ def job(options: argparse.Namespace, name: str, **changes: Any) -> Any:
     parts = np.split(np.random.default_rng(0).permutation(len(rows)), [labels * 4 // 5, labels, labels + _TEST])
     classes = [str(label) for label in np.unique(np.asarray(rows.y))]
     data = Data(name, "", rows.take(parts[0]), rows.take(parts[1]), rows.take(parts[2]), classes)
-    if "tokens" in flags:
-        return TextJob(TextSettings(data=name, target="-", **flags | changes), data)
-    return ImagesJob(ImagesSettings(data=name, **flags | changes), data)
+    found: Any = (
+        TextJob(TextSettings(data=name, target="-", **flags | changes), data)
+        if "tokens" in flags
+        else ImagesJob(ImagesSettings(data=name, **flags | changes), data)
+    )
+    found.is_folded = as_command
+    return found
 
 
 def _sentences(archive: Path | None, name: str) -> Split:

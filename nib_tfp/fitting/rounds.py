@@ -36,11 +36,13 @@ class Run:
     earlier_steps: int = 0
     #: At the start.
     learning_rate: float = 0.0
+    #: The price at the start of a run that is long enough.
+    price: float = SAFE_PRICE
 
     @property
     def safe_price(self) -> float:
         passes = (self.earlier_steps + self.epochs * self.epoch_steps) * self.batch_size / (self.rows or 1)
-        return SAFE_PRICE * min(max(passes, 1), _PASSES) / _PASSES
+        return self.price * min(max(passes, 1), _PASSES) / _PASSES
 
     @property
     def falling_epochs(self) -> int:

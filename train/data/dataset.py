@@ -26,6 +26,14 @@ class Split:
         parts = (self.x, self.y, self.groups)
         return Split(*(None if part is None else part.take(rows, axis=0) for part in parts))
 
+    def joined(self, other: "Split") -> "Split":
+        import pandas as pd
+
+        join = pd.concat if hasattr(self.x, "iloc") else np.concatenate
+        pairs = (self.y, other.y), (self.groups, other.groups)
+        y, groups = (None if pair[0] is None or pair[1] is None else np.concatenate(pair) for pair in pairs)
+        return Split(join([self.x, other.x]), y, groups)
+
     def is_first(self) -> np.ndarray:
         """Returns which examples are the first of their group."""
         groups = np.arange(len(self)) if self.groups is None else self.groups

@@ -19,7 +19,7 @@ from nib_tfp.tables.columns import to_inputs
 from train.data.dataset import Data
 from train.data.images import load_images
 from train.data.tables import load_table
-from train.jobs import bounds, transfer
+from train.jobs import bounds, rare, transfer
 from train.jobs.certified import CertifyJob
 from train.jobs.settings import AuditSettings, CertifySettings, reading
 from train.jobs.supervised import run_model
@@ -57,8 +57,10 @@ def _check(folder: Path, card: dict[str, Any], request: AuditSettings) -> None:
         _require_same(run_model(decoded, inputs), outputs, CODE_FILE)
         if not all(map(np.array_equal, decoded.get_weights(), stock.get_weights())):
             raise ValueError(f"{CODE_FILE} does not decode to the exported weights.")
+        if rare.threshold_in(decoded) != card.get("threshold"):
+            raise ValueError(f"The card's threshold is not the one in {CODE_FILE}.")
         print(f"Confirmed: the exported model is decoded from {len(code.read(folder / CODE_FILE)[1]):,} bytes.")
-    _compare(card["bound"], bounds.from_test(outputs, data))
+    _compare(card["bound"], bounds.from_test(outputs, data, rare.rule_on(card)))
     if "certificate" in card and not request.test_only:
         _compare(
             card["certificate"],

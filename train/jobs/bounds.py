@@ -7,6 +7,7 @@ import numpy as np
 
 from nib_tfp.bounds import fixed
 from nib_tfp.bounds.fixed import ModelCertificate
+from nib_tfp.tables.decisions import Rule
 from train.data.dataset import Data
 
 
@@ -16,10 +17,10 @@ def stated(certificate: ModelCertificate, has_groups: bool = False) -> dict[str,
     return {"statement": f"{certificate}{groups}", **derived, **dataclasses.asdict(certificate)}
 
 
-def from_test(probabilities: np.ndarray, data: Data) -> dict[str, Any]:
+def from_test(probabilities: np.ndarray, data: Data, rule: Rule) -> dict[str, Any]:
     """Returns the bound from a classifier's outputs on the test examples, among which a group counts once."""
     if data.doubt:
         return {"statement": f"The test examples give no bound: {data.doubt}.", "error_bound": None}
-    wrong = (probabilities.argmax(1) != data.test.y) | np.isnan(probabilities).any(1)
+    wrong = (rule.decide(probabilities) != data.test.y) | np.isnan(probabilities).any(1)
     certificate = fixed.counted(ModelCertificate(0, 0, classes=probabilities.shape[1]), wrong, data.test.is_first())
     return stated(dataclasses.replace(certificate, copies=0), certificate.copies > 0) | {"rows": data.test_fingerprint}

@@ -17,6 +17,7 @@ from nib_tfp.coding.code import Code
 from nib_tfp.convert.stripping import for_export
 from nib_tfp.storage.exports import Shipment
 from nib_tfp.tables.columns import to_inputs
+from nib_tfp.tables.decisions import Rule
 from train.data import splits
 from train.data.dataset import Data, Split
 from train.data.images import load_images
@@ -85,7 +86,7 @@ class CertifyJob(Job):
         has_groups = not all(split.is_first().all() for split in (self.data.train, self.data.validation))
         certificate = bounds.stated(result.certificate, has_groups)
         summary = [certificate["statement"], f"Test error: {1 - card['test_accuracy']:.2%}."]
-        stated = {"certificate": certificate, "bound": bounds.from_test(outputs, self.data)}
+        stated = {"certificate": certificate, "bound": bounds.from_test(outputs, self.data, Rule())}
         return Outcome(
             shipment, self.card | card | stated | {"holdout_bound": result.holdout_bound}, summary, code=code
         )
@@ -119,13 +120,7 @@ def _random_rows(settings: CertifySettings, data: Data) -> tuple[Split, Split]:
 
     The readers stratify the validation by label, but a bound needs independent examples, so this draws again.
     """
-    parts = [data.train, data.validation]
-    x = (pd.concat if settings.target else np.concatenate)([part.x for part in parts])
-    y, groups = (
-        np.concatenate([getattr(part, name) for part in parts]) if getattr(parts[0], name) is not None else None
-        for name in ("y", "groups")
-    )
-    pool = Split(x, y, groups)
+    pool = data.train.joined(data.validation)
     rows = np.random.default_rng(settings.seed).permutation(np.flatnonzero(pool.is_first()))
     spare, rest = np.split(rows, [max(1, round(splits.HELD_OUT_SHARE * len(rows))) * bool(settings.target)])
     if (settings.train_size or 0) > len(rest):

@@ -18,7 +18,7 @@ from train.jobs.settings import Run
 from train.run import claims, flags
 
 #: What `train.predict` reads on a card. A .nib file has it too, so that it can travel alone.
-_ABOUT_INPUTS = ("classes", "image_shape", "columns", "vae", "text_column", "backbone")
+_ABOUT_INPUTS = ("classes", "image_shape", "columns", "vae", "text_column", "backbone", "rare_class", "threshold")
 #: A code's weights have unit size, so they train at this many times a command's learning rate.
 UNIT_RATE = 25
 

@@ -38,6 +38,12 @@ def with_prior(settings: Settings, default: str, bits: float | None = None, scal
     return dataclasses.replace(settings, prior=prior, capacity=capacity, prior_scale=settings.prior_scale or scale)
 
 
+def with_schedule(settings: Settings, usual: loop.Schedule) -> Settings:
+    """Fills in the steps, the batch size and the rate where the user gives none."""
+    names = ("steps", "batch_size", "learning_rate")
+    return dataclasses.replace(settings, **{name: getattr(settings, name) or getattr(usual, name) for name in names})
+
+
 class NoisyJob(Job):
     """Subclasses give the network and its scores, and fill in the settings that depend on the data."""
 
@@ -110,6 +116,14 @@ class NoisyJob(Job):
             self.settings.steps, self.settings.batch_size, self.settings.learning_rate, self.settings.seed
         )
 
+    def training_loss(self) -> Any:
+        return self.loss
+
+    def keeping(self, folder: Path | None) -> dict[str, Any]:
+        """Returns where `loop.fit` is to keep its checkpoint and its log."""
+        checkpoint = folder and folder / "run.npz"
+        return {"checkpoint": checkpoint, "tensorboard": self.settings.tensorboard, "progress": bool(folder)}
+
     def noise_options(self) -> dict[str, Any]:
         """Returns the options of `bottleneck` other than the amount of bits."""
         prior = "improper" if self.settings.capacity == math.inf else self.settings.prior
@@ -132,22 +146,13 @@ class NoisyJob(Job):
                 nib_tfp.set_capacity(model, total / sum(weight.size for weight in noisy_weights(model)))
             elif total:
                 nib_tfp.set_capacity(model, total_bits=total)
-            loop.compile_for(model, self.loss, self.schedule())
+            loop.compile_for(model, self.training_loss(), self.schedule())
         return model
 
     def train(self, model: keras.Model, folder: Path | None = None) -> keras.Model:
         validate = (lambda: self.judge(model)) if self.keep_best or priced(model) else None
         x, y = self.arrays(self.data.train)
-        loop.fit(
-            model,
-            x,
-            y,
-            self.schedule(),
-            folder and folder / "run.npz",
-            validate,
-            self.settings.tensorboard,
-            bool(folder),
-        )
+        loop.fit(model, x, y, self.schedule(), validate=validate, **self.keeping(folder))
         return model
 
     def untrained(self) -> keras.Model:

@@ -129,9 +129,6 @@ class TransferSettings(Supervised):
     """A head on a pretrained backbone."""
 
     backbone: str = ""
-    steps: int = 1000
-    batch_size: int = 64
-    learning_rate: float = 5e-3
     draws: int = 16
     tune_steps: int | None = flag(
         None, "steps of fine-tuning to try, or 0; by default 3 passes, if the head leaves errors to mend", whole
@@ -143,7 +140,7 @@ class ImagesSettings(TransferSettings):
     data: str = flag(REQUIRED, "a folder with a subfolder for each class, an .npz file or a TFDS name", recorded=False)
     backbone: str = flag("hf://facebook/dinov2-small", f"{_BACKBONE} (default: DINOv2-small)")
     image_size: int | None = flag(
-        None, "the side at which the backbone sees them (default: 168, or 224 if larger)", count
+        None, "the side at which the backbone sees them (default: 224)", count
     )
 
 

@@ -13,17 +13,18 @@ from nib_tfp.convert import distillation
 from nib_tfp.convert.stripping import for_export
 from nib_tfp.layers.noisy import noisy_weights
 from nib_tfp.storage.exports import Shipment
+from nib_tfp.tables.decisions import Rule
 from nib_tfp.uncertainty import passes
 from train.data.dataset import Split
-from train.jobs import calibrating
+from train.jobs import calibrating, rare
 from train.jobs.bounds import from_test
 from train.jobs.job import Outcome, shipment_of
 from train.jobs.noisy import NoisyJob
 
 _VALIDATION_DRAWS = 8
-#: A distilled network may score this much worse than the draws, since it costs one pass. It trains on this share of
-#: the examples that the run has taken.
-_DISTILLED_LOSS, _DISTILLED_WORK = 1.02, 0.25
+#: One network may score this much worse than the draws, since it costs one pass. A distilled one trains on this share
+#: of the examples that the run has taken.
+SMALLER_LOSS, _DISTILLED_WORK = 1.02, 0.25
 
 
 def run_model(model: keras.Model, x: Any, draws: int = 0) -> np.ndarray:
@@ -80,8 +81,8 @@ class SupervisedJob(NoisyJob):
             examples = _DISTILLED_WORK * self.settings.steps * self.settings.batch_size
             distilled = Shipment.of(model, distill=distillation.Request(self.inputs(self.data.train), examples))
             card["validation_loss_distilled"] = loss = self._loss_of(distilled)
-            shipment = distilled if loss < min(tried[0], _DISTILLED_LOSS * tried[shipment.draws]) else shipment
-        return self._scored(shipment, calibrator, {"validation_loss_by_draws": tried, **card})
+            shipment = distilled if loss < min(tried[0], SMALLER_LOSS * tried[shipment.draws]) else shipment
+        return self._calibrated(shipment, calibrator, {"validation_loss_by_draws": tried, **card})
 
     def coded_outcome(self, model: keras.Model, code: Code) -> Outcome:
         code = Code(code.data, for_export(self.deployed(code.like), 0))  # What surrounds the network has no weights.
@@ -90,7 +91,7 @@ class SupervisedJob(NoisyJob):
     def decoded_outcome(self, shipment: Shipment) -> Outcome:
         shipment.model.compile("adam", self.loss, jit_compile=False)
         card = {"validation_loss_by_draws": {0: self._loss_of(shipment)}}
-        return self._scored(shipment, self._calibrate(shipment.model), card)
+        return self._calibrated(shipment, self._calibrate(shipment.model), card)
 
     def _calibrate(self, model: keras.Model) -> calibrating.Calibrator:
         fitting, scoring = calibrating.halves(self.data.validation)
@@ -99,11 +100,25 @@ class SupervisedJob(NoisyJob):
     def _loss_of(self, shipment: Shipment) -> float:
         return first_score(run_model(shipment.stock, self.inputs(self.choosing)), self.choosing.y)
 
-    def _scored(self, shipment: Shipment, calibrator: calibrating.Calibrator, card: dict[str, Any]) -> Outcome:
+    def rule(self, outputs: np.ndarray, y: np.ndarray) -> Rule:
+        """Returns how probabilities become classes, given those for held-out examples."""
+        return Rule()
+
+    def rule_of(self, stock: keras.Model) -> Rule:
+        return Rule()
+
+    def _calibrated(self, shipment: Shipment, calibrator: calibrating.Calibrator, card: dict[str, Any]) -> Outcome:
         shipment = dataclasses.replace(shipment, answers=calibrator.answers_of(shipment.stock))
+        took_test = calibrating.halves(self.data.validation)[1] is None
+        return self.scored(shipment, card, self.rule_of(shipment.stock), took_test)
+
+    def scored(self, shipment: Shipment, card: dict[str, Any], rule: Rule, took_test: bool = False) -> Outcome:
+        """Scores on the test examples. If calibration `took_test`, they cannot tell its coverage."""
         data, x, test_y = self.data, self.inputs(self.data.test), np.asarray(self.data.test.y)
         outputs = run_model(shipment.stock, x)
         test, trivial = scores(outputs, test_y), scores(self._trivial(), test_y)
+        if data.classes:
+            test["accuracy"] = float(np.mean(hits := rule.decide(outputs) == test_y))
         card = {**self.about_inputs(), **card, "trivial_scores": trivial}
         card |= {f"test_{name}": value for name, value in test.items()}
         chosen = f"the average of {shipment.draws} draws" if shipment.draws else "the mean weights"
@@ -112,13 +127,13 @@ class SupervisedJob(NoisyJob):
         summary = [f"Exported {chosen}. On {len(test_y):,} test examples:", f"{'':20}{'model':>10}{'trivial':>10}"]
         summary += [f"  {name.replace('_', ' '):18}{value:10.4g}{trivial[name]:10.4g}" for name, value in test.items()]
         if data.classes:
-            hits = outputs.argmax(1) == test_y
             recalls = {name: hits[test_y == i].mean() for i, name in enumerate(data.classes) if (test_y == i).any()}
             card["test_recall"] = recalls
             summary += ["Recall per class:", *(f"  {name:18}{recall:10.3f}" for name, recall in recalls.items())]
-            card["bound"] = from_test(outputs, data)
-            summary.append(card["bound"]["statement"])
-        coverage, sentence = calibrating.on_test(shipment, outputs, x, data)
+            entries, lines = rare.on_test(rule, outputs, data)
+            card |= entries | {"bound": from_test(outputs, data, rule)}
+            summary += [*lines, card["bound"]["statement"]]
+        coverage, sentence = calibrating.on_test(shipment, outputs, x, data, took_test)
         return Outcome(shipment, card | coverage, [*summary, sentence])
 
     def _trivial(self) -> np.ndarray:

@@ -19,25 +19,28 @@ from nib_tfp.coding.compression import compress, outline_of
 from nib_tfp.convert.noisy_models import NoisyFunctional
 from nib_tfp.graph import fingerprints, structure
 from nib_tfp.layers import Noisy
+from nib_tfp.loop import Schedule
 from nib_tfp.storage.exports import Shipment
 from nib_tfp.uncertainty import calibration, passes
 from train.data.dataset import Data, Split
 from train.jobs import features, fine_tuning
 from train.jobs.job import Outcome
-from train.jobs.noisy import with_prior
+from train.jobs.noisy import with_prior, with_schedule
 from train.jobs.settings import ImagesSettings, TextSettings, TransferSettings
-from train.jobs.supervised import SupervisedJob, run_model
+from train.jobs.folded import FoldedJob
+from nib_tfp.folds import members, training
+from nib_tfp.folds.training import Folds
 
-#: With fewer errors than this among the examples that choose, no gain from fine-tuning could show.
+#: With fewer errors than this among the validation examples, no gain from fine-tuning could show.
 _FEWEST_ERRORS = 8
 _PASSES, _MOST_TUNE_STEPS = 3, 1000
-#: The side for images that are no larger, and for all others.
-_SIDES = (168, 224)
+#: The side at which most backbones have trained.
+_SIDE = 224
 _MOST_TOKENS = 256
+_FOLDED, _SINGLE = Schedule(600, 128, 1e-3), Schedule(1000, 64, 5e-3)
 
 
-class TransferJob(SupervisedJob):
-    keep_best = True
+class TransferJob(FoldedJob):
     loss = "sparse_categorical_crossentropy"
     settings: TransferSettings
     #: The length at which the backbone sees an example: a side in pixels, or a number of tokens.
@@ -46,7 +49,8 @@ class TransferJob(SupervisedJob):
     def __init__(self, settings: Any, data: Data | None = None) -> None:
         if settings.size and settings.tune_steps:
             raise ValueError("--size codes the head alone. Leave out --tune-steps, or use nib_tfp.compress.")
-        self.settings, self.draws = with_prior(settings, "capped"), settings.draws
+        self.draws, self.is_folded = settings.draws, not settings.size
+        self.settings = with_schedule(with_prior(settings, "capped"), _FOLDED if self.is_folded else _SINGLE)
         self.data = data or self.load()
         self._features: dict[Split, np.ndarray] = {}
         self._cache: Path | None = None
@@ -60,7 +64,7 @@ class TransferJob(SupervisedJob):
 
     @functools.cached_property
     def extractor(self) -> Extractor:
-        return _extractor(self.settings.backbone, self.length, self.about_inputs())
+        return _extractor(self.settings.backbone, self.length, self.about_inputs(), all_depths=self.is_folded)
 
     def default_name(self) -> str:
         return super().default_name().replace(self.command, Path(self.data.name).stem, 1)
@@ -79,7 +83,15 @@ class TransferJob(SupervisedJob):
         return self.inputs(split), split.y
 
     def plain(self, dropout: float = 0.0) -> keras.Model:
-        return _head(self.extractor, len(self.data.classes or ()))
+        if not self.is_folded:
+            return _head(self.extractor, len(self.data.classes or ()))
+        inputs = keras.Input(self.folds.x.shape[1:], name="inputs")
+        return members.build(inputs, members.centred(inputs, self.folds.x), self.folds.targets, self.folds.count)
+
+    def make_folds(self) -> Folds:
+        x, y = np.concatenate([self.inputs(self.data.train), self.inputs(self.data.validation)]), np.asarray(self.pool.y)
+        held = training.assign(y, self.pool.groups, training.COUNT, self.settings.seed)
+        return Folds(x, y, members.Targets.of(y, len(self.data.classes or ())), held)
 
     def rehearse(self, path: Path) -> None:
         """Loads the backbone. To export it twice would take as long as the run."""
@@ -112,7 +124,10 @@ class TransferJob(SupervisedJob):
 
     def _tuned(self, head: keras.Model, folder: Path | None) -> tuple[keras.Model, bool, str]:
         """Returns the head for the backbone as this leaves it, whether that was fine-tuned, and why."""
-        losses, errors = self._losses(head)
+        frozen = self.folds
+        # Fine-tuning sees the training examples, so only the others can tell what it gains.
+        judging = dataclasses.replace(frozen, held=np.where(np.arange(len(frozen.x)) < len(self.data.train), -1, frozen.held))
+        losses, errors = self._losses(judging, head)
         steps, backbone = self.settings.tune_steps, self.extractor.backbone
         if steps == 0 or (steps is None and errors < _FEWEST_ERRORS):
             reason = "" if steps == 0 else f": {errors} validation errors are too few to show a gain from fine-tuning"
@@ -120,20 +135,20 @@ class TransferJob(SupervisedJob):
         rows, base, known = self.data.train, backbone.get_weights(), self._features
         steps = steps or min(math.ceil(_PASSES * len(rows) / fine_tuning.BATCH), _MOST_TUNE_STEPS)
         arguments = self.raw(rows), np.asarray(rows.y), steps, self.settings.seed, folder
-        backbone.set_weights(fine_tuning.fine_tune(self.extractor, head, *arguments))
+        backbone.set_weights(fine_tuning.fine_tune(self.extractor, frozen.finish(head)[0], *arguments))
         self._features, self._cache = {}, folder and folder / "tuned"
-        gains = losses - self._losses(other := self.train(self.build(), self._cache))[0]
+        self.folds = dataclasses.replace(judging, x=self.make_folds().x)
+        gains = losses - self._losses(self.folds, other := self.train(self.build(), self._cache))[0]
         figures = f"the validation NLL from {losses.mean():.3f} to {(losses - gains).mean():.3f}"
         if gains.mean() > gains.std() / math.sqrt(len(gains)):
             return other, True, f"Fine-tuning took {figures}, and is kept. The bits above are the head's alone."
         backbone.set_weights(base)
-        self._features, self._cache = known, folder
+        self._features, self._cache, self.folds = known, folder, frozen
         return head, False, f"Fine-tuning took {figures}. That is no clear gain, so the backbone stays frozen."
 
-    def _losses(self, head: keras.Model) -> tuple[np.ndarray, int]:
-        x, y = self.arrays(self.choosing)
-        probabilities = run_model(head, x, 32)
-        return -np.log(probabilities[np.arange(len(x)), y] + 1e-30), int(np.sum(probabilities.argmax(1) != y))
+    def _losses(self, folds: Folds, head: keras.Model) -> tuple[np.ndarray, int]:
+        losses, logits = folds.losses(head)
+        return losses, int(np.sum(logits.argmax(1) != folds.y[folds.rows]))
 
     def _patch(self, head: keras.Model, folder: Path | None) -> Outcome:
         """Codes the head as it is, and trains one for the size. Validation data chooses."""
@@ -158,13 +173,13 @@ class ImagesJob(TransferJob):
 
         settings = self.settings
         # Small images stay small in memory.
-        side = min(usual_side(settings.data) or _SIDES[1], settings.image_size or _SIDES[1])
+        side = min(usual_side(settings.data) or _SIDE, settings.image_size or _SIDE)
         options = {name: getattr(settings, name) for name in ("train_size", "seed", "independent")}
         return load_images(settings.data, labelled=True, image_size=side, **options)
 
     @property
     def length(self) -> int:  # type: ignore[override]
-        return self.settings.image_size or _SIDES[self.data.train.x.shape[1] > _SIDES[0]]
+        return self.settings.image_size or _SIDE
 
     def raw(self, split: Split) -> np.ndarray:
         return np.broadcast_to(split.x, (*split.x.shape[:3], 3))
@@ -227,10 +242,10 @@ def past_backbone(stock: keras.Model, noisy: keras.Model, x: np.ndarray) -> tupl
     return _rest(stock), head, x
 
 
-def _extractor(preset: str, length: int, about: dict[str, Any]) -> Extractor:
+def _extractor(preset: str, length: int, about: dict[str, Any], all_depths: bool = False) -> Extractor:
     if "image_shape" in about:
-        return pretrained.image_features(preset, length, about["image_shape"][0])
-    return pretrained.text_features(preset, length)
+        return pretrained.image_features(preset, length, about["image_shape"][0], all_depths)
+    return pretrained.text_features(preset, length, all_depths)
 
 
 def _head(extractor: Extractor, classes: int) -> keras.Model:
