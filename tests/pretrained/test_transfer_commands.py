@@ -74,14 +74,14 @@ def test_photos_to_a_patch_and_predictions_after_a_stop(tmp_path, monkeypatch, c
 
 @pytest.mark.parametrize("gain", [0, 1])
 def test_texts_to_predictions_keeping_a_fine_tune_only_if_it_gains(gain, reviews, monkeypatch):
-    losses = iter([(np.ones(30), 9), (np.full(30, 1 - gain / 2), 9)])
+    losses = iter([(np.ones(30), 9), (np.ones(30), 9), (np.full(30, 1 - gain / 2), 9)])
     monkeypatch.setattr("train.jobs.transfer.TransferJob._losses", lambda *_: next(losses))
     text.main([*reviews, "--tune-steps", "8", "--draws", str(4 * gain)])
     card, stock = nib_tfp.read_card("out"), keras.models.load_model("out")
     base = tiny.hub.models.Backbone.from_preset("base").get_weights()
     is_same = all(map(np.array_equal, stock.get_layer("base_base").get_weights(), base))
     assert card["fine_tuned"] == bool(gain) != is_same and len(card["classes"]) == 2
-    assert bool(card["capacity"]["unprotected"]) == bool(gain)
+    assert ("embedding" in str(card["capacity"]["unprotected"]) or "attention" in str(card["capacity"]["unprotected"]) or "base_base" in str(card["capacity"]["unprotected"])) == bool(gain)
     predict.main(["out", "reviews.csv"])
     found = pd.read_csv("predictions.csv")
     assert (

@@ -19,6 +19,7 @@ from nib_tfp.coding.compression import compress, outline_of
 from nib_tfp.convert.noisy_models import NoisyFunctional
 from nib_tfp.graph import fingerprints, structure
 from nib_tfp.layers import Noisy
+from nib_tfp.layers.planning import defaults
 from nib_tfp.loop import Schedule
 from nib_tfp.storage.exports import Shipment
 from nib_tfp.uncertainty import calibration, passes
@@ -37,7 +38,8 @@ _PASSES, _MOST_TUNE_STEPS = 3, 1000
 #: The side at which most backbones have trained.
 _SIDE = 224
 _MOST_TOKENS = 256
-_FOLDED, _SINGLE = Schedule(600, 128, 1e-3), Schedule(1000, 64, 5e-3)
+#: The rate in folds is a share of the weights' size, which falls with the number of features.
+_FOLDED, _RATE_SHARE, _SINGLE = Schedule(600, 128, 0), 0.01, Schedule(1000, 64, 5e-3)
 
 
 class TransferJob(FoldedJob):
@@ -88,6 +90,10 @@ class TransferJob(FoldedJob):
         inputs = keras.Input(self.folds.x.shape[1:], name="inputs")
         return members.build(inputs, members.centred(inputs, self.folds.x), self.folds.targets, self.folds.count)
 
+    def schedule(self) -> Schedule:
+        rate = self.settings.learning_rate or _RATE_SHARE * defaults.spread(self.extractor.whole.output.shape[1])
+        return dataclasses.replace(super().schedule(), learning_rate=rate)
+
     def make_folds(self) -> Folds:
         x, y = np.concatenate([self.inputs(self.data.train), self.inputs(self.data.validation)]), np.asarray(self.pool.y)
         held = training.assign(y, self.pool.groups, training.COUNT, self.settings.seed)
@@ -124,24 +130,31 @@ class TransferJob(FoldedJob):
 
     def _tuned(self, head: keras.Model, folder: Path | None) -> tuple[keras.Model, bool, str]:
         """Returns the head for the backbone as this leaves it, whether that was fine-tuned, and why."""
-        frozen = self.folds
+        frozen, steps, backbone = self.folds, self.settings.tune_steps, self.extractor.backbone
         # Fine-tuning sees the training examples, so only the others can tell what it gains.
-        judging = dataclasses.replace(frozen, held=np.where(np.arange(len(frozen.x)) < len(self.data.train), -1, frozen.held))
-        losses, errors = self._losses(judging, head)
-        steps, backbone = self.settings.tune_steps, self.extractor.backbone
+        held = np.where(np.arange(len(frozen.x)) < len(self.data.train), -1, frozen.held)
+        errors = self._losses(dataclasses.replace(frozen, held=held), head)[1]
         if steps == 0 or (steps is None and errors < _FEWEST_ERRORS):
             reason = "" if steps == 0 else f": {errors} validation errors are too few to show a gain from fine-tuning"
             return head, False, f"The backbone stays frozen{reason}."
+
+        def trial(name: str, x: np.ndarray, **changes: Any) -> keras.Model:
+            self.folds = dataclasses.replace(frozen, x=x, **changes or {"held": np.minimum(held, 0), "count": 1})
+            return self.train(self.build(), folder and folder / name)
+
         rows, base, known = self.data.train, backbone.get_weights(), self._features
         steps = steps or min(math.ceil(_PASSES * len(rows) / fine_tuning.BATCH), _MOST_TUNE_STEPS)
-        arguments = self.raw(rows), np.asarray(rows.y), steps, self.settings.seed, folder
-        backbone.set_weights(fine_tuning.fine_tune(self.extractor, frozen.finish(head)[0], *arguments))
+        start = trial("before", frozen.x)
+        before, arguments = self._losses(self.folds, start)[0], (np.asarray(rows.y), steps, self.settings.seed, folder)
+        start = self.folds.finish(start)[0]
+        backbone.set_weights(fine_tuning.fine_tune(self.extractor, start, self.raw(rows), *arguments))
         self._features, self._cache = {}, folder and folder / "tuned"
-        self.folds = dataclasses.replace(judging, x=self.make_folds().x)
-        gains = losses - self._losses(self.folds, other := self.train(self.build(), self._cache))[0]
-        figures = f"the validation NLL from {losses.mean():.3f} to {(losses - gains).mean():.3f}"
-        if gains.mean() > gains.std() / math.sqrt(len(gains)):
-            return other, True, f"Fine-tuning took {figures}, and is kept. The bits above are the head's alone."
+        other = trial("after", x := self.make_folds().x)
+        gains = before - self._losses(self.folds, other)[0]
+        figures = f"the validation NLL from {before.mean():.3f} to {(before - gains).mean():.3f}"
+        if gains.mean() > 2 * gains.std() / math.sqrt(len(gains)):
+            verdict = f"Fine-tuning took {figures}, and is kept. The bits above are the head's alone."
+            return trial("tuned", x, held=held), True, verdict
         backbone.set_weights(base)
         self._features, self._cache, self.folds = known, folder, frozen
         return head, False, f"Fine-tuning took {figures}. That is no clear gain, so the backbone stays frozen."
