@@ -95,9 +95,11 @@ def gunpoint() -> list[np.ndarray]:
 def job(command: str, data: Data, **changes: Any) -> Any:
     """Returns the job of `python -m train.COMMAND` on `data`, with these flags changed."""
     from train.jobs.kinds import job_for
+    from train.jobs.table import DenseTableJob
 
     kind: Any = {"mnist_vae": VaeSettings, "cifar10_convnet": ConvnetSettings, "table": TableSettings}[command]
-    return job_for(kind(data=data.name, **{"target": "-"} if kind is TableSettings else {}, **changes), data)
+    make = DenseTableJob if kind is TableSettings else job_for  # One plain MLP, which takes dropout.
+    return make(kind(data=data.name, **{"target": "-"} if kind is TableSettings else {}, **changes), data)
 
 
 def image_mlp(dropout: float = 0) -> Any:

@@ -63,7 +63,7 @@ def image_features(preset: str, side: int, read_side: int, all_depths: bool = Fa
 
 
 def text_features(preset: str, tokens: int, all_depths: bool = False) -> Extractor:
-    """Returns a model for strings, which averages the outputs of the last block or of all over at most so many tokens."""
+    """Returns a model for strings, which averages the last block's outputs, or each one's, over so many tokens."""
     with _loading(preset, "texts") as (library, handle):
         preprocessor = library.models.TextClassifierPreprocessor.from_preset(handle, sequence_length=tokens)
         backbone = library.models.Backbone.from_preset(handle)

@@ -1,7 +1,7 @@
 """Limit how many bits a neural network can learn from its data."""
 
 import importlib
-from types import ModuleType
+from typing import Any
 
 from nib_tfp import capacity, certificates, layers, metrics
 from nib_tfp.accounting.reports import Report, report
@@ -27,6 +27,8 @@ __all__ = [
     "Certificate",
     "Code",
     "ModelCertificate",
+    "NIBClassifier",
+    "NIBRegressor",
     "Prediction",
     "Report",
     "adapt",
@@ -51,10 +53,13 @@ __all__ = [
 ]
 
 # These import TensorFlow Probability, keras-tuner or SciPy's solvers, which is slow, so they load on first use.
+# So do the estimators, for scikit-learn and pandas.
 _LAZY = ("distributions", "free_energy", "tuning")
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
+    if name in ("NIBClassifier", "NIBRegressor"):
+        return getattr(importlib.import_module(f"{__name__}.tables.estimators"), name)
     if name in _LAZY:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -71,10 +71,12 @@ def fit(
     tensorboard: str | None = None,
     progress: bool = False,
     after_round: AfterRound | None = None,
+    prepare: Callable[[Any], Any] | None = None,
 ) -> dict[str, Any]:
     """Trains a model from `compile_for`. With `validate`, it ends on the weights of the round that scored lowest.
 
-    `x` may be `Examples`. Returns the state that `after_round` keeps, which checkpoints hold too.
+    `x` may be `Examples`. `prepare` makes the model's inputs of each batch of arrays.
+    Returns the state that `after_round` keeps, which checkpoints hold too.
     """
     data = x if isinstance(x, Examples) else Examples(x, y)
     rows, epochs = (
@@ -82,7 +84,9 @@ def fit(
         math.ceil(schedule.steps / schedule.round_steps),
     )
     batch_size = min(schedule.batch_size, rows or schedule.batch_size)
-    run = Run(rows, batch_size, schedule.round_steps, epochs, learning_rate=schedule.learning_rate, price=schedule.price)
+    run = Run(
+        rows, batch_size, schedule.round_steps, epochs, learning_rate=schedule.learning_rate, price=schedule.price
+    )
     supervisor = _Supervisor(run, schedule, checkpoint, validate, tensorboard)
     supervisor.after_round = after_round
     supervisor.state = checkpoints.read(checkpoint, checkpoints.state(model)) if checkpoint else {}
@@ -93,7 +97,7 @@ def fit(
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Your input ran out of data")  # The last round may be short.
                 model.fit(
-                    _batches(data, schedule, done),
+                    _batches(data, schedule, done, prepare),
                     steps_per_epoch=schedule.round_steps,
                     epochs=epochs,
                     initial_epoch=done // schedule.round_steps,
@@ -106,7 +110,7 @@ def fit(
     return supervisor.state
 
 
-def _batches(data: Examples, schedule: Schedule, start: int) -> Any:
+def _batches(data: Examples, schedule: Schedule, start: int, prepare: Any) -> Any:
     """Returns the batches from step `start` on. Of arrays, each depends on the seed and its step alone."""
     if datasets.is_dataset(data.source) and data.class_weight is None:
         return data.source.repeat()
@@ -120,7 +124,7 @@ def _batches(data: Examples, schedule: Schedule, start: int) -> Any:
     order = np.concatenate(passes)[: schedule.steps * size].reshape(-1, size)
     if all(isinstance(array, np.ndarray) for array in batches.leaves(arrays)):
         return datasets.in_order(
-            tuple(arrays[: 1 if arrays.y is None else 2 if arrays.weights is None else 3]), order[start:]
+            tuple(arrays[: 1 if arrays.y is None else 2 if arrays.weights is None else 3]), order[start:], prepare
         )
     return (keras.utils.pack_x_y_sample_weight(*batches.rows(arrays, rows)) for rows in order[start:])
 

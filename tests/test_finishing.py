@@ -75,8 +75,8 @@ def test_awkward_column_names_export_and_the_card_scores_the_shipped_draws(monke
     names = ["Class", "Yield", "From", "self", "Cast", "Concatenate", "Where", "Stack", "Mean", "Draw 0", "Table"]
     rows = pd.DataFrame(normal(200, len(names)), columns=names).assign(Lambda=np.resize(["a", "b"], 200))
     rows.assign(y=np.where(rows["Class"] > 0, "up", "down")).to_csv("rows.csv", index=False)
-    scores = iter([1.0, 0.1, 0.5])  # The draws beat the mean weights and the distilled network.
-    monkeypatch.setattr("train.jobs.supervised.first_score", lambda *_: next(scores))
+    scores = iter([1.0, 0.1])  # The draws beat the mean weights.
+    monkeypatch.setattr("train.jobs.folded.first_score", lambda *_: next(scores))
     table.main(arguments := ["--data", "rows.csv", "--target", "y", "--steps", "50", "--width", "4", "--draws", "2"])
     card, test = (
         nib_tfp.read_card("saved_models/rows"),

@@ -17,6 +17,7 @@ ORDER = [
         for name in ["fitting", "storage.atomic", "storage.checkpoints", "loop", "uncertainty", "vae", "convert"]
     ),
     *("nib_tfp." + name for name in ["folds", "storage", "coding", "bounds", "tuning"]),
+    *("nib_tfp.tables." + name for name in ["encoding", "problem", "frames", "estimators"]),
     *("nib_tfp." + name for name in ["free_energy.theory", "free_energy.targets", "free_energy.estimation"]),
     *["nib_tfp.free_energy.search", "nib_tfp.free_energy", "nib_tfp", "models"],
     *["train.data", "train.run", "train.jobs", "train.plots", "train"],

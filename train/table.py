@@ -1,4 +1,4 @@
-"""Trains an MLP to classify or regress on a column of a CSV file, and exports it with its preprocessing.
+"""Fits the estimators' networks to a column of a table, and exports them with their preprocessing.
 
 By default the prior is capped, and each tensor learns its bits.
 """

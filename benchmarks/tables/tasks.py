@@ -17,7 +17,9 @@ class Table(NamedTuple):
 
 DEVELOPMENT = {
     "ames": Table("modeldata/ames", "Sale_Price", False, 1000),
-    "flights": Table("nycflights13/flights", "arr_delay", False, 2000, ("arr_time", "air_time", "tailnum", "time_hour")),
+    "flights": Table(
+        "nycflights13/flights", "arr_delay", False, 2000, ("arr_time", "air_time", "tailnum", "time_hour")
+    ),
     "lending_club": Table("modeldata/lending_club", "Class", True, 3000),
     "concrete": Table("modeldata/concrete", "compressive_strength", False),
     "diabetes": Table("load_diabetes", "target", False),

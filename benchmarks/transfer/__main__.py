@@ -16,7 +16,7 @@ def measure(options: argparse.Namespace) -> None:
     from train.run.results import Results
 
     for name in options.only:
-        found = {}
+        found: dict[str, dict[str, float]] = {}
         for part in ("peers", "command") if name in TASKS else (name,):
             run = functools.partial(getattr(parts, part), options, name)
             found |= Results(options.results / "transfer.json").get({"part": part, "name": name}, run)

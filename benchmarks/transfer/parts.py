@@ -77,7 +77,7 @@ def one_draw(options: argparse.Namespace, name: str) -> dict[str, Any]:
         ("amazon", {}),
         ("movie", {"backbone": "hf://distilbert/distilbert-base-uncased"}),
     ):
-        job = tasks.job(options, task, **flags)
+        job = tasks.job(options, task, False, **flags)
         head, test = _probe(job, [job.data.train]), job.data.test
         base = scores(run_model(head, job.inputs(test)), test.y)["accuracy"]
         job.extractor.backbone.trainable = True

@@ -1,6 +1,7 @@
 """What the reader and the training loop need to know of tf.data."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -24,12 +25,21 @@ def replicas_of(values: Any) -> tuple[Any, ...] | None:
     return values.values if type(values).__name__ == "PerReplica" else None  # TensorFlow does not export the class.
 
 
-def in_order(arrays: tuple[Any, ...], order: np.ndarray) -> Any:
-    """Returns a stream for `fit` with one batch for each row of indices in `order`."""
+def in_order(arrays: tuple[Any, ...], order: np.ndarray, prepare: Callable[[Any], Any] | None = None) -> Any:
+    """Returns a stream for `fit` with one batch for each row of indices in `order`. Its inputs pass `prepare`."""
+
+    def prepared(batch: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (prepare(batch[0]), *batch[1:]) if prepare else batch
+
     if not backend.ON_TENSORFLOW:
-        return (keras.tree.map_structure(operator.itemgetter(rows), arrays) for rows in order)
-    tf = backend.tf
+        return (prepared(keras.tree.map_structure(operator.itemgetter(rows), arrays)) for rows in order)
+    tf, options = backend.tf, backend.tf.data.Options()
+    options.autotune.enabled = False  # Its thread can keep `fit` from returning for seconds.
     with tf.device("CPU"):
         tensors = tf.nest.map_structure(tf.constant, keras.tree.lists_to_tuples(arrays))
-    indices = tf.data.Dataset.from_tensor_slices(order)
-    return indices.map(lambda rows: tf.nest.map_structure(lambda t: tf.gather(t, rows), tensors)).prefetch(4)
+
+    @tf.autograph.experimental.do_not_convert
+    def batch_of(rows: Any) -> tuple[Any, ...]:
+        return prepared(tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), tensors))
+
+    return tf.data.Dataset.from_tensor_slices(order).map(batch_of).prefetch(4).with_options(options)

@@ -1,5 +1,6 @@
 """The plain networks of all folds as one stock model, and the way from their outputs to the user's units."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,8 @@ import numpy as np
 from keras import layers, ops
 
 from nib_tfp import moments
+
+_SAMPLE = 1000
 
 
 class Targets(NamedTuple):
@@ -50,15 +53,17 @@ class Targets(NamedTuple):
         return layers.Activation("exponential", name="prediction")(scaled) if self.is_log else scaled
 
 
-def build(inputs: Any, features: Any, targets: Targets, count: int, widths: Sequence[int] = ()) -> keras.Model:
-    """Returns the model from `inputs` to (examples, count, units): each a linear path, plus one through `widths`.
+def build(size: int, targets: Targets, count: int, widths: Sequence[int] = (), seed: int | None = None) -> keras.Model:
+    """Returns the model from so many features to (examples, count, units): a linear path, plus one through `widths`.
 
-    `features` come from the inputs, with unit size. All members start by giving the targets' mean or shares.
+    All members start by giving the targets' mean or shares.
     """
+    features = keras.Input((size,), name="features")
+    seeds: Any = itertools.repeat(None) if seed is None else itertools.count(seed)
 
     def dense(x: Any, units: int, name: str, activation: str | None = None) -> Any:
         scale = math.sqrt(2 / (x.shape[-1] + units))
-        start = keras.initializers.RandomNormal(stddev=scale) if activation else "zeros"
+        start = keras.initializers.RandomNormal(0, scale, next(seeds)) if activation else "zeros"
         options: dict[str, Any] = {"activation": activation, "kernel_initializer": start, "name": name}
         if len(x.shape) == 3:
             return layers.EinsumDense("abc,bcd->abd", (count, units), bias_axes="bd", **options)(x)
@@ -70,12 +75,16 @@ def build(inputs: Any, features: Any, targets: Targets, count: int, widths: Sequ
     if widths:
         outputs += dense(hidden, targets.classes or 1, "outputs")
     if targets.shares is not None:
-        outputs = layers.Rescaling(1.0, np.log(targets.shares).tolist(), name="class_shares")(outputs)
-    return keras.Model(inputs, outputs, name="mlp")
+        # Rounded, so that fits on like rows have the same graph, and share its compiled step.
+        offsets = np.round(np.log(targets.shares / targets.shares.max())) + 0.0
+        outputs = layers.Rescaling(1.0, offsets.tolist(), name="class_shares")(outputs)
+    return keras.Model(features, outputs, name="members")
 
 
-def centred(features: Any, sample: np.ndarray, weights: Any = 1.0) -> Any:
-    """Returns `features` with the mean of this `sample` of them taken off, times `weights`, at unit size in all."""
+def centred(features: keras.Model, x: np.ndarray, weights: Any = 1.0) -> keras.Model:
+    """Returns `features` with their mean on rows like `x` taken off, times `weights`, at unit size in all."""
+    sample = ops.convert_to_numpy(features(x[np.random.default_rng(0).permutation(len(x))[:_SAMPLE]]))
     size = math.sqrt(np.mean(sample.var(0, dtype=float) * np.square(weights))) or 1
     variance = np.broadcast_to(np.square(size / weights), sample.shape[1]).tolist()
-    return layers.Normalization(mean=sample.mean(0, dtype=float).tolist(), variance=variance, name="centre")(features)
+    centre = layers.Normalization(mean=sample.mean(0, dtype=float).tolist(), variance=variance, name="centre")
+    return keras.Model(features.input, centre(features.output), name="front")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -15,14 +16,14 @@ from nib_tfp.batches import Batch, Examples
 from nib_tfp.convert.noisy_models import NoisyFunctional
 from nib_tfp.fitting.rounds import Verdict
 from nib_tfp.folds.line import Line
-from nib_tfp.folds.members import Targets
+from nib_tfp.folds.members import Targets, build
 from nib_tfp.uncertainty import answers, passes
 from nib_tfp.uncertainty.novelty import Reference
 from nib_tfp.uncertainty.state import Calibration
 
 COUNT = 5
 #: The first price of a bit. It is below the usual one, since all rows have a say in when to stop.
-PRICE = 0.02
+PRICE = 0.01
 #: The most rows that judge and calibrate, and that give the statistics for novelty.
 _MOST_ROWS = 4000
 _BATCH, _RATE, _PASSES, _FEWEST_STEPS, _MOST_STEPS = 128, 3e-3, 20, 600, 5000
@@ -48,10 +49,14 @@ class Folds:
 
     x: np.ndarray
     y: np.ndarray
+    #: The stock model from `x` to the features that the members take.
+    front: keras.Model
     targets: Targets
     held: np.ndarray
     count: int = COUNT
     weights: np.ndarray | None = None
+    #: A regression's linear path starts from a ridge fit to this many of the first features.
+    lines: int = 0
 
     @property
     def loss(self) -> Any:
@@ -72,7 +77,27 @@ class Folds:
     @functools.cached_property
     def _judging(self) -> Batch:
         weights = np.ones(len(self.rows)) if self.weights is None else self.weights[self.rows]
-        return Batch(self.x[self.rows], self.targets.for_network(self.y[self.rows]), weights / weights.mean())
+        return Batch(self._features(self.rows), self.targets.for_network(self.y[self.rows]), weights / weights.mean())
+
+    def plain(self, widths: Sequence[int] = (), seed: int | None = None) -> keras.Model:
+        """Returns new members without noise."""
+        model = build(self.front.output.shape[1], self.targets, self.count, widths, seed)
+        if self.lines and not self.targets.classes:
+            from sklearn.linear_model import RidgeCV
+
+            rows, kernel = _some(np.ones(len(self.x))), model.get_layer("linear").kernel
+            x, y, start = (
+                self._features(rows)[:, : self.lines],
+                self.targets.for_network(self.y[rows])[:, 0],
+                np.zeros(kernel.shape),
+            )
+            weights = np.ones(len(rows)) if self.weights is None else self.weights[rows] / self.weights.mean()
+            for member in range(self.count):
+                if (own := self.held[rows] != member).sum() > 2:
+                    ridge = RidgeCV(np.logspace(0, 5, 11)).fit(x[own].astype(float), y[own], weights[own])
+                    start[: self.lines, member] = ridge.coef_
+            kernel.assign(start)
+        return model
 
     def train(self, members: keras.Model, schedule: loop.Schedule, **keeping: Any) -> None:
         """Trains compiled members, which end on the best round. `keeping` is as in `loop.fit`."""
@@ -80,8 +105,9 @@ class Folds:
         y = np.repeat(self.targets.for_network(self.y)[:, None], self.count, 1)
         used = slice(None) if weights.any(1).all() else weights.any(1)
         data = Examples(self.x[used], y[used], (weights[used] / weights[used].mean()).astype("float32"))
-        loop.fit(members, data, None, schedule, validate=lambda: Verdict(self.score(members)), **keeping)
-        kept.keep(members, None)
+        loop.fit(
+            members, data, None, schedule, validate=lambda: Verdict(self.score(members)), prepare=self.front, **keeping
+        )
 
     def losses(self, members: keras.Model) -> tuple[np.ndarray, np.ndarray]:
         """Returns the held-out NLL or squared error of each of the `rows`, and the outputs behind it."""
@@ -97,12 +123,14 @@ class Folds:
 
     def averaged(self, members: keras.Model, line: Line | None = None) -> keras.Model:
         """Returns the model that gives probabilities, or numbers in the user's units, from all members."""
-        model = NoisyFunctional(members.input, self._ending(ops.mean(members.output, 1), line or Line()), name="mlp")
+        bare = keras.Model(members.input, members.output, name=members.name)  # Without its optimizer.
+        outputs = self._ending(ops.mean(bare(self.front.output), 1), line or Line())
+        model = NoisyFunctional(self.front.input, outputs, name="mlp")
         model.compile("adam", self.targets.loss, jit_compile=False)
         return model
 
     def finish(self, members: keras.Model, draws: int = 0) -> tuple[keras.Model, dict[int, np.ndarray]]:
-        """Returns `averaged`, calibrated; and the `rows`' held-out outputs at the mean weights and by number of draws."""
+        """Returns `averaged`, calibrated; and the `rows`' held-out outputs by number of draws, or 0 for none."""
         line, y = Line.fit(means := self._held_out(members), *self._judging[1:]), self.y[self.rows]
         if self.targets.is_log:  # The mean of the targets is above the exponential of their logarithms' mean.
             ratio = np.divide(*(self._judging.weights @ part for part in (y, self._ended(means, line)[:, 0])))
@@ -111,12 +139,12 @@ class Folds:
         counts = {*(2**power for power in range(draws.bit_length())), draws} - {0}
         outputs = {0: self._ended(means, line)} | {count: np.mean(each[:count], 0) for count in sorted(counts)}
         kept.keep(model := self.averaged(members, line), self._calibration(model, outputs))
-        seen.pass_on(members, model)
+        seen.remember_training(model, [Batch(self.x, self.y)])
         return model, outputs
 
     def _calibration(self, model: keras.Model, outputs: dict[int, np.ndarray]) -> Calibration:
         kinds = likelihoods.of(model)
-        features = passes.at_means(model, self._judging.x, kinds)[1]
+        features = passes.at_means(model, self.x[self.rows], kinds)[1]
         if len(others := _some(self.held < 0)):
             reference = Reference.of(passes.at_means(model, self.x[others], kinds)[1], features)
         else:
@@ -133,9 +161,12 @@ class Folds:
                 found[str(count)] = [answers.of_regression(kind, None, sample, sample)]
         return Calibration([kinds[0].name], reference, found)
 
+    def _features(self, rows: np.ndarray) -> np.ndarray:
+        return passes.in_batches(self.front, self.x[rows], self.front)
+
     def _held_out(self, members: keras.Model, draw: int | None = None) -> np.ndarray:
         x = self._judging.x
-        raw = [likelihoods.UNKNOWN]
+        raw: Any = [likelihoods.UNKNOWN]
         found = passes.outputs_of(members, x) if draw is None else passes.one_draw(members, x, raw, draw)[0]
         return found[np.arange(len(x)), self.held[self.rows]]
 

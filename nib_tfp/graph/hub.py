@@ -54,7 +54,11 @@ def keep_words(model: keras.Layer) -> None:
 def freeze_again(model: keras.Layer) -> keras.Layer:
     """A backbone that was saved frozen loads with layers that are not."""
     for layer in structure.walk(model):
-        if isinstance(layer, keras.Model) and not layer.trainable and any(map(structure.is_from_hub, structure.walk(layer))):
+        if (
+            isinstance(layer, keras.Model)
+            and not layer.trainable
+            and any(map(structure.is_from_hub, structure.walk(layer)))
+        ):
             layer.trainable = True  # TensorFlow skips an assignment that changes nothing.
             layer.trainable = False
     return model

@@ -1,5 +1,8 @@
 """From a table's rows to a model that has one input for each column."""
 
+import collections
+import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,12 +10,12 @@ import keras
 import numpy as np
 
 from nib_tfp import batches
-from nib_tfp.graph import edges
+from nib_tfp.graph import structure
 from nib_tfp.messages import some
 from nib_tfp.tables import dates
 
 #: For each column, as on a card: its "name" in the table, its "kind" (number, date or category), its
-#: "input", and a date's "format".
+#: "input"; a date's "format"; and any "unit" of a number, and the ends of its "usual" range.
 Columns = list[dict[str, Any]]
 #: What pandas reads as a missing value.
 _READ_AS_MISSING = ("", "na", "n/a", "#n/a", "#n/a n/a", "#na", "<na>", "nan", "-nan", "null", "none")
@@ -34,60 +37,89 @@ def of(model: keras.Model) -> Columns:
 
 def attach(model: keras.Model, columns: Columns | None) -> None:
     """Tells `for_model` the columns of `model`, with the categories that it knows."""
-    calls = edges.calls(model.inputs, model.outputs) if columns else ()
-    known = {
-        c.inputs[0].name: c.operation.get_vocabulary()
-        for c in calls
-        if isinstance(c.operation, keras.layers.StringLookup)
-    }
+    lookups = structure.find(model, keras.layers.StringLookup) if columns else ()
+    known = {layer.name.removeprefix("prepare_"): [*map(str, layer.get_vocabulary(False))] for layer in lookups}
     found = columns and [column | {"categories": known.get(column["input"], [])} for column in columns]
     object.__setattr__(model, "_columns", found)  # Past Keras' tracking, which would take the list for state.
 
 
 def to_inputs(rows: Any, columns: Columns) -> dict[str, np.ndarray]:
     """Returns for each column an array of shape (rows, 1): floats with NaN for an empty cell, or strings."""
-    import pandas as pd
-
     if not (hasattr(rows, "iloc") or isinstance(rows, Mapping)):
         raise ValueError(f"`rows` must be a DataFrame or a dict of columns. Received: {type(rows).__name__}")
-    inputs = {}
+    return {column["input"]: values_of(rows[_key(rows, column, columns)], column)[:, None] for column in columns}
+
+
+def values_of(given: Any, column: dict[str, Any]) -> np.ndarray:
+    """Returns one column's cells as float32, or as the categories that they stand for."""
+    import pandas as pd
+
+    if column["kind"] != "category" and (array := np.asarray(given)).dtype.kind in "biuf":
+        return array.astype("float32").ravel()
+    cells = pd.Series(np.asarray(given, object).ravel(), dtype=object)
+    if column["kind"] == "category":
+        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+        spellings = collections.defaultdict(list)
+        for word in column.get("categories", ()):
+            spellings[_meaning(word)].append(word)
+        return np.array([_category(cell, column["name"], spellings) for cell in distinct], object)[codes]
+    is_filled = cells.notna() & cells.ne("").fillna(False)
+    values = pd.to_numeric(cells.where(is_filled), errors="coerce")
+    if column["kind"] == "date" and not all(isinstance(cell, float) for cell in cells):
+        values = pd.Series(dates.days(cells, column["format"]))
+        # A spreadsheet writes dates in its own way when it saves a file again.
+        if values[is_filled].isna().any() and len(forms := dates.formats_of(cells[is_filled].astype(str))) == 1:
+            values = pd.Series(dates.days(cells, forms[0]))
+    if len(wrong := np.flatnonzero(values.isna() & is_filled)):
+        row = (given if hasattr(given, "iloc") else cells).index[wrong[0]]
+        raise ValueError(
+            f"Column {column['name']!r} must hold {column['kind']}s, but row {row} has "
+            f"{cells[wrong[0]]!r}. Convert it, or score the file with train.predict."
+        )
+    return values.to_numpy("float32")
+
+
+def unfamiliar(inputs: dict[str, np.ndarray], columns: Columns) -> list[str]:
+    """Returns for each row of `to_inputs` its columns with a new category or a far-out number, in words."""
+    notes: list[list[str]] = [[] for _ in next(iter(inputs.values()))]
     for column in columns:
-        cells = pd.Series(np.asarray(rows[_key(rows, column, columns)], object).ravel(), dtype=object)
-        if column["kind"] != "category":
-            values = pd.to_numeric(cells, errors="coerce")
-            if column["kind"] == "date" and not all(isinstance(cell, float) for cell in cells):
-                values = pd.Series(dates.days(cells, column["format"]))
-            if len(wrong := np.flatnonzero(values.isna() & cells.notna() & (cells != ""))):
-                raise ValueError(
-                    f"Column {column['name']!r} must hold {column['kind']}s, but row {wrong[0]} has "
-                    f"{cells[wrong[0]]!r}. Convert it, or score the file with train.predict."
-                )
-            inputs[column["input"]] = values.to_numpy("float32")[:, None]
+        values, (low, high) = inputs[column["input"]][:, 0], column.get("usual", (-np.inf, np.inf))
+        if column["kind"] == "category":
+            known, what = set(column["categories"]), "new category"
+            is_odd = [value not in known for value in values]
         else:
-            codes, distinct = pd.factorize(cells, use_na_sentinel=False)
-            inputs[column["input"]] = np.array([_category(cell, column) for cell in distinct], object)[codes, None]
-    return inputs
+            is_odd, what = (values < low) | (values > high), "far out"
+        for row in np.flatnonzero(is_odd):
+            notes[row].append(f"{column['name']}: {what}")
+    return ["; ".join(note) for note in notes]
 
 
-def _category(cell: Any, column: dict[str, Any]) -> str:
+def match_key(text: str) -> str:
+    """Returns what two spellings of one name have in common."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+
+
+def _meaning(text: str) -> Any:
+    """Returns what stays of a cell when a spreadsheet or pandas has read and written it."""
+    if re.fullmatch(r"[-+]?[0-9]{1,15}([.,]0+|\.[0-9]*)?", key := match_key(text)):
+        return float(key.replace(",", "."))
+    return "" if key in _READ_AS_MISSING else key
+
+
+def _category(cell: Any, name: str, spellings: Mapping[Any, list[str]]) -> str:
     """Returns a cell as the text that the model knows, of which pandas may have made a number, a truth value or NaN."""
     import pandas as pd
 
-    if isinstance(cell, str | bytes):
-        return (cell.decode() if isinstance(cell, bytes) else cell).strip()
-    known = [str(word) for word in column.get("categories", ())]
-    if pd.isna(cell):
-        text, words = "", [word for word in known if word.casefold() in _READ_AS_MISSING]
-    elif isinstance(cell, bool | np.bool_):
-        text, words = str(cell), [word for word in known if word.casefold() == str(cell).casefold()]
-    else:
-        text, words = str(cell), [word for word in known if word and pd.to_numeric(word, errors="coerce") == cell]
-    if len(words) > 1:
+    is_text = isinstance(cell, str | bytes)
+    text = cell.decode().strip() if isinstance(cell, bytes) else "" if pd.isna(cell) is True else str(cell).strip()
+    words = spellings.get(_meaning(text), [])
+    if len(words) > 1 and not is_text and not (text == "" in words):
         raise ValueError(
-            f"Column {column['name']!r} has {cell}, which could be any of the categories {some([*map(repr, words)])}. "
+            f"Column {name!r} has {cell}, which could be any of the categories {some([*map(repr, words)])}. "
             "Read the file with pd.read_csv(..., dtype=str, keep_default_na=False)."
         )
-    return words[0] if words else text
+    # An empty cell of a file is no word such as "None".
+    return words[0] if len(words) == 1 and (text or not is_text) else text
 
 
 def _key(rows: Any, column: dict[str, str], columns: Columns) -> Any:

@@ -17,7 +17,9 @@ class Rule(NamedTuple):
     threshold: float = 0.5
 
     @classmethod
-    def fit(cls, probabilities: np.ndarray, y: np.ndarray, shares: np.ndarray, weights: np.ndarray | None = None) -> "Rule":
+    def fit(
+        cls, probabilities: np.ndarray, y: np.ndarray, shares: np.ndarray, weights: np.ndarray | None = None
+    ) -> "Rule":
         """Takes the threshold with the best F1 score on held-out rows. `shares` are those of the training rows."""
         from sklearn.metrics import precision_recall_curve
 

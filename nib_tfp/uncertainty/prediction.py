@@ -148,6 +148,13 @@ def predict(
     return keras.tree.pack_sequence_as(layout, [calibrated(state, draws, i, *pair, place) for i, pair in pairs])
 
 
+def at_mean_weights(model: keras.Model, x: Any, kind: Likelihood) -> Prediction:
+    """Returns the calibrated prediction of one pass without noise, for a model with one output."""
+    state, ([outputs], features) = calibration.of(model), passes.at_means(model, x, [kind])
+    place = state.reference and state.reference.place(features)
+    return calibrated(state, 0, 0, Moments(outputs, 0 * outputs, kind.entropy(outputs, np)), kind, place)
+
+
 def place_of(model: keras.Model, x: Any, kinds: list[Likelihood], state: Calibration) -> Place | None:
     """Returns where these inputs lie, as seen from the training data. `model` is past any frozen trunk."""
     return state.reference and state.reference.place(passes.at_means(model, x, kinds)[1])

@@ -219,3 +219,29 @@ def test_scoring_decodes_as_training_does(tmp_path):
 def test_image_readers_import_nothing_slow():
     code = "import sys, train.data.images; assert not {'keras', 'tensorflow', 'pandas'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [("training_set", "test_set"), ("seg_train/seg_train", "seg_test/seg_test"), ("TrainImages", "val")],
+)
+def test_folders_named_for_their_part_are_splits_and_unlabelled_ones_are_left_out(train, test, tmp_path, capsys):
+    folders = [f"{train}/{i % 2}" for i in range(20)] + [f"{test}/{i % 2}" for i in range(6)] + ["test_unlabelled"]
+    for i, folder in enumerate(folders):
+        (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+        pixels = np.random.default_rng(i).integers(256, size=(8, 8), dtype="uint8")
+        kind = ["jp2", "jpe", "pbm", "png"][i % 4]
+        Image.fromarray(pixels > 99 if kind == "pbm" else pixels).save(tmp_path / folder / f"{i}.{kind}")
+    data = load_images(str(tmp_path), labelled=True, train_size=None, image_size=None, seed=0)
+    assert (data.classes, len(data.train) + len(data.validation), len(data.test)) == (["0", "1"], 20, 6)
+    assert "'test_unlabelled', which have no classes" in capsys.readouterr().err
+
+
+def test_pixels_in_a_wider_type_are_scored_right_or_refused(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(5, 4, 4, 1))
+    np.savez(file := str(tmp_path / "new.npz"), x=pixels.astype("int32"))
+    np.testing.assert_allclose(read_images(file, (4, 4, 1), False)[1], pixels / 255, atol=1e-6)
+    for dark in (pixels.astype("uint16"), (pixels > 99).astype("uint8")):
+        np.savez(file, x=dark)
+        with pytest.raises(ValueError, match="all but black"):
+            read_images(file, (4, 4, 1), False)

@@ -73,6 +73,12 @@ FORMS = {
     "row index": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "thousands and currency": re.sub(r",1(\d{3}\.\d)", r',"$1,\1"', CLEAN),
     "spaced thousands": re.sub(r",1(\d{3}\.\d)", ",1\u00a0\\1", CLEAN).replace("-", "−"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "rupees": re.sub(r",(1\d{3}\.\d)", r",₹\1", CLEAN),
+    "units": re.sub(r",(1\d{3}\.\d)", r",\1 kg", CLEAN),
+    "currency codes": re.sub(r",(1\d{3}\.\d)", r",\1 USD", CLEAN),
+    "a total": CLEAN + "Summe,77,,48190,\n",
+    "a total on top": CLEAN.replace("sold\n", "sold\n,77,All,48190,yes\n"),
     "missing marker": CLEAN.replace("P4,,", "P4,N/A,"),
 }
 
@@ -96,9 +102,12 @@ FAULTS = {
     r"row 3, column 6": (CLEAN.replace("-2.75", "-2,75"), {}),
     r"row 122: there are more cells": (CLEAN + "\n".join(ROWS * 2) + "\n1,2,3,4,5,6,7,8\n", {}),
     r"row 3: a quote is never closed": (CLEAN.replace("P1,", '"P1,'), {}),
-    r"row 42: this is a row of totals": (CLEAN + "Total,1,,2,\n", {}),
+    r"row 3: a quote opens before": (CLEAN.replace(",", "\t").replace("P1\t", '"P1\t').replace("P9\t", 'P9"\t'), {}),
+    r"row 4, column 'price'.*is not in 'kg'": (
+        re.sub(r"(1\d{3}\.\d)", r"\1 kg", CLEAN).replace("21.0 kg", "21 lb"),
+        {},
+    ),
     r"row 2, column 'sold': 'yes'": (CLEAN, {"task": "regress"}),
-    r"--ignore 'id'": (CLEAN, {"ignore": ()}),
     r"no column 'cost'; the header has 'id', 'size'": ("Title\n" + CLEAN, {"target": "cost", "ignore": ()}),
     r"no column 'key'": (CLEAN, {"ignore": ["key"]}),
     r"repeats 'size'": (CLEAN.replace("price", "size"), {}),
@@ -108,7 +117,7 @@ FAULTS = {
     r"no column is left": ("id,sold\na,yes\n", {}),
     r"no rows": ("id,sold\n", {}),
     r"no rows of data": ("", {}),
-    r"Save it as CSV UTF-8": (CLEAN.replace("red", "rosé").encode("cp1252"), {}),
+    r"the file is no text": (b"PK\3\4\0\0", {}),
 }
 
 

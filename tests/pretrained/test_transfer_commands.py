@@ -81,7 +81,7 @@ def test_texts_to_predictions_keeping_a_fine_tune_only_if_it_gains(gain, reviews
     base = tiny.hub.models.Backbone.from_preset("base").get_weights()
     is_same = all(map(np.array_equal, stock.get_layer("base_base").get_weights(), base))
     assert card["fine_tuned"] == bool(gain) != is_same and len(card["classes"]) == 2
-    assert ("embedding" in str(card["capacity"]["unprotected"]) or "attention" in str(card["capacity"]["unprotected"]) or "base_base" in str(card["capacity"]["unprotected"])) == bool(gain)
+    assert ("kernel" in str(card["capacity"]["unprotected"])) == bool(gain)
     predict.main(["out", "reviews.csv"])
     found = pd.read_csv("predictions.csv")
     assert (

@@ -30,7 +30,7 @@ class Split:
         import pandas as pd
 
         join = pd.concat if hasattr(self.x, "iloc") else np.concatenate
-        pairs = (self.y, other.y), (self.groups, other.groups)
+        pairs: Any = (self.y, other.y), (self.groups, other.groups)
         y, groups = (None if pair[0] is None or pair[1] is None else np.concatenate(pair) for pair in pairs)
         return Split(join([self.x, other.x]), y, groups)
 

@@ -1,6 +1,8 @@
 """Image files in folders."""
 
 import os
+import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
@@ -9,7 +11,7 @@ import numpy as np
 
 from train.data.image_set import ImageSet
 from train.data.labels import natural_key
-from train.data.messages import cause, listing
+from train.data.messages import cause
 from train.data.pixels import SUFFIXES, count_channels, decode
 
 _PARTS = {
@@ -28,21 +30,38 @@ _UNREADABLE_SUFFIXES = frozenset({".heic", ".heif", ".avif", ".dcm"})
 def open_folder(root: Path, labelled: bool) -> dict[str, ImageSet]:
     """Returns the images under `root` by part: "train", and "validation" and "test" if it has such folders."""
     files = _find_images(root)
-    tops = sorted({file.parts[0] for file in files})
-    parts = {_PARTS.get(top.casefold(), ""): top for top in tops}
+    tops: dict[str, list[Path]] = {}
+    for file in files:
+        tops.setdefault(file.parts[0], []).append(file.relative_to(file.parts[0]))
+    parts = {_part(top): top for top in tops}
     # "train" beside "bus" and "car" is a class, not a part, unless it has class folders of its own.
-    is_class = set(parts) == {"train", ""} and any(file.parent.name == parts["train"] for file in files)
-    if "train" not in parts or is_class:
+    is_flat = "train" in parts and any(len(file.parts) == 1 for file in tops[parts["train"]])
+    if "train" not in parts or (is_flat and "" in parts):
         return {"train": _image_set(root, files, labelled)}
-    if extra := [top for top in tops if not _PARTS.get(top.casefold()) or top not in parts.values()]:
-        raise ValueError(
-            f"{root}: there are images beside the training and test folders, in {listing(extra)}. "
-            "Move them into one of those, or elsewhere."
-        )
-    return {
-        part: _image_set(root / top, [file.relative_to(top) for file in files if file.parts[0] == top], labelled)
-        for part, top in parts.items()
-    }
+    found = {}
+    for top, inside in tops.items():
+        folder, part = root / top, _part(top)
+        # An archive often unpacks into a folder of its own name.
+        while all(len(file.parts) > 1 and file.parts[0] == top for file in inside):
+            folder, inside = folder / top, [file.relative_to(top) for file in inside]
+        has_classes = any(len(file.parts) > 1 for file in inside)
+        if labelled and part != "train" and folder.is_dir() and not has_classes:
+            print(f"{root}: left out the {len(inside):,} images in {top!r}, which have no classes.", file=sys.stderr)
+        elif not part or part in found:
+            raise ValueError(
+                f"{root}: there are images beside the training and test folders, in {top!r}. "
+                "Move them into one of those, or elsewhere."
+            )
+        else:
+            found[part] = _image_set(folder, inside, labelled)
+    return found
+
+
+def _part(name: str) -> str:
+    """Returns the part that a folder such as `seg_train` or `TestImages` is named for, if any."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    found = {_PARTS.get(re.sub("(set|data|images)$", "", word.casefold())) for word in words} - {None}
+    return str(found.pop()) if len(found) == 1 else ""
 
 
 def open_files(path: Path) -> ImageSet:
@@ -61,7 +80,7 @@ def _find_images(root: Path) -> list[Path]:
         above = {parent.resolve() for parent in (here, *here.parents)}
         subfolders[:] = [name for name in subfolders if not _is_stray(name) and (here / name).resolve() not in above]
         for file in (here / name for name in names if not _is_stray(name)):
-            if file.suffix.lower() in _UNREADABLE_SUFFIXES:
+            if file.suffix.lower() in _UNREADABLE_SUFFIXES - SUFFIXES.keys():
                 raise ValueError(f"{file}: {file.suffix} images cannot be read. Convert them to PNG, JPEG or TIFF.")
             if file.suffix.lower() in SUFFIXES:
                 files.append(file.relative_to(root))

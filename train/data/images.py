@@ -74,6 +74,7 @@ def read_images(source: str, shape: tuple[int, int, int], resize: bool) -> tuple
     limits.check_pixels(source, sum(map(len, parts)), shape, "Score them in several smaller lots.")
     remedy = "Resize the image, or train with --image-size so that the model takes any size."
     images = [part.load(np.arange(len(part)), (height, width, channels), resize, remedy) for part in parts]
+    _refuse_black(source, max(part.max() for part in images))
     return [name for part in parts for name in part.names], images[0] if len(images) == 1 else np.concatenate(images)
 
 
@@ -157,10 +158,18 @@ def _decode(name: str, origin: str, choice: Choice, labelled: bool, image_size: 
         Split(part.load(indices, shape, image_size is not None, _RESIZE), y)
         for (part, indices), y in zip(choice, targets, strict=True)
     )
-    if 0 < train.x.max() < 1.01 / 255 and _is_npz(Path(origin)):
-        raise ValueError(f"{origin}: the images are all but black. Save pixels of 0 and 1 as floats or booleans.")
+    if _is_npz(Path(origin)):
+        _refuse_black(origin, train.x.max())
     parts, doubt = ([train, validation, test], None) if independent else _apart([train, validation, test], origin)
     return Data(name, fingerprint(_contents(parts)), parts[0], parts[1], parts[2], classes, doubt)
+
+
+def _refuse_black(origin: str, brightest: float) -> None:
+    if 0 < brightest < 1.01 / 255:
+        raise ValueError(
+            f"{origin}: the images are all but black, as they are when their type has a wider range than their values. "
+            "Save pixels up to 255 as uint8, and those of 0 and 1 as floats or booleans."
+        )
 
 
 def _apart(parts: list[Split], origin: str) -> tuple[list[Split], str | None]:

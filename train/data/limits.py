@@ -20,11 +20,10 @@ def check_pixels(origin: str, count: int, shape: tuple[int, ...], remedy: str = 
         )
 
 
-def check_csv(path: Path) -> None:
-    """Refuses a CSV file that exceeds the limit."""
-    size = path.stat().st_size
+def check_table(path: Path, size: int) -> None:
+    """Refuses a table that takes more bytes than the limit, as it is or unpacked."""
     if size > MAX_CSV_BYTES:
         raise ValueError(
-            f"{path}: the file holds {size / 1e9:,.1f} GB, and the limit is {MAX_CSV_BYTES / 1e9:g} GB. "
+            f"{path}: the file holds {size / 1e9:,.1f} GB or more, and the limit is {MAX_CSV_BYTES / 1e9:g} GB. "
             f"Cut it into smaller files, or {_STREAM}."
         )

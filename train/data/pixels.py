@@ -11,9 +11,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from train.data.messages import cause
 
-SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".pgm", ".ppm"})
-# Other formats stay closed whatever a file is called: some of Pillow's readers start outside programs.
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM")
+# These stay closed whatever a file is called: one starts an outside program, and Pillow only recognizes the others.
+_CLOSED = ("EPS", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
+SUFFIXES = {
+    suffix: kind for suffix, kind in Image.registered_extensions().items() if kind in {*Image.OPEN} - {*_CLOSED}
+}
+_FORMATS = [kind for kind in Image.ID if kind in SUFFIXES.values()]
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 _ROUNDING = 1e-5
 

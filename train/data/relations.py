@@ -6,10 +6,11 @@ import sys
 import numpy as np
 import pandas as pd
 
+from nib_tfp.tables.columns import match_key
 from train.data import splits
 from train.data.dataset import FEW_POSSIBLE_ROWS
 from train.data.messages import listing
-from train.data.sheet import Sheet, match_key
+from train.data.sheet import Sheet
 
 # In fewer rows than this, any column of whole numbers may differ in every row.
 _LEAST_IDENTIFIED = 20

@@ -1,9 +1,9 @@
-"""A CSV file as a grid of text, found under whatever a spreadsheet put around it."""
+"""A table's file as a grid of text, found under whatever a spreadsheet put around it."""
 
 import csv
+import io
 import itertools
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +11,15 @@ from typing import TextIO
 
 import pandas as pd
 
-from train.data import limits
+from nib_tfp.tables.columns import match_key
 from train.data.messages import cause, listing
+from train.data.table_files import text_of
 
 # The comma is last, so that a file of one column keeps its decimal commas.
 _DELIMITERS = "\t;|,"
 _SAMPLE_ROWS = 100
-_TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.IGNORECASE)
+#: The name of a first column that has none, as the row index that pandas and R write.
+UNNAMED = "(unnamed)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,45 +49,50 @@ class Sheet:
         return ValueError(f"{self.origin}, row {row}, column {column!r}: {self.cells[column][row][:60]!r} {problem}")
 
 
-def match_key(name: str) -> str:
-    """Returns what two spellings of one column's name have in common."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
-
-
 def read_sheet(path: str | Path, expected: Sequence[str]) -> Sheet:
-    """Reads a CSV file. The `expected` column names tell its header from a title above it."""
+    """Reads a table's file. The `expected` column names tell its header from a title above it."""
     path = Path(path).expanduser()
+    file = io.TextIOWrapper(io.BytesIO(text_of(path, expected).encode()), "utf-8-sig", newline="")
     try:
-        limits.check_csv(path)
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            delimiter, header_row, width = _find_header(file, expected)
-            header = list(itertools.islice(_records(file, delimiter), header_row))[-1] if header_row else []
-            cells = pd.read_csv(
-                file,
-                sep=delimiter,
-                names=range(width + 1),
-                index_col=False,
-                dtype=str,
-                na_filter=False,
-                skip_blank_lines=False,
-                skipinitialspace=True,
-            )
-    except UnicodeDecodeError:
-        raise ValueError(f"{path}: the file is not UTF-8 text. Save it as CSV UTF-8.") from None
-    except OSError as error:
-        raise ValueError(f"{path}: the file cannot be read ({cause(error)}). Pass the path of a CSV file.") from None
+        delimiter, header_row, width = _find_header(file, expected)
+        header = list(itertools.islice(_records(file, delimiter), header_row))[-1] if header_row else []
+        cells = pd.read_csv(
+            file,
+            sep=delimiter,
+            names=range(width + 1),
+            index_col=False,
+            dtype=str,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
     except csv.Error as error:
         raise ValueError(f"{path}: this is not a valid CSV file ({cause(error)}). Check its quotes.") from None
     except pd.errors.ParserError as error:
         raise _parser_fault(path, error, header_row) from None
-    cells = cells.fillna("").apply(lambda column: column.str.strip())
+    cells = cells.fillna("")
     cells.index += header_row + 1
+    _refuse_swallowed_rows(path, cells, delimiter, len(header))
+    cells = cells.apply(lambda column: column.str.strip())
     cells = cells[(cells != "").any(axis=1)].rename_axis("row")
     if cells.empty:
         raise ValueError(f"{path}: the file has no rows of data. Save a header, and one row for each example.")
-    if _TOTAL.fullmatch(cells.iat[-1, 0]) and (cells[0] == cells.iat[-1, 0]).sum() == 1:
-        raise ValueError(f"{path}, row {cells.index[-1]}: this is a row of totals, not an example. Delete it.")
     return Sheet(str(path), _named_columns(path, cells, header), delimiter)
+
+
+def _refuse_swallowed_rows(path: Path, cells: pd.DataFrame, delimiter: str, width: int) -> None:
+    """A cell that starts with a stray quote runs on to the next one. Its lines then have the separators of rows."""
+    for _, column in cells.items() if width > 1 else ():
+        for row, cell in column[column.str.contains("[\r\n]")].items():
+            first, *inner, last = (line.count(delimiter) for line in re.split(r"[\r\n]+", cell))
+            # Prose has commas of its own, so there it takes more of them.
+            least = 4 if delimiter == "," else 1
+            is_whole = first + last == width - 1 and {*inner} <= {width - 1} and first + last + sum(inner) >= least
+            if is_whole or (len(inner) * (width - 1) >= 2 * least and inner.count(width - 1) >= 0.9 * len(inner)):
+                raise ValueError(
+                    f"{path}, row {row}: a quote opens before {cell[:30]!r}, and takes in the next {len(inner) + 1} "
+                    "lines, which look like rows. Remove that quote, or save the file again from a spreadsheet."
+                )
 
 
 def _records(file: TextIO, delimiter: str) -> Iterator[list[str]]:
@@ -110,7 +117,8 @@ def _find_header(file: TextIO, expected: Sequence[str]) -> tuple[str, int, int]:
 
 def _named_columns(path: Path, cells: pd.DataFrame, header: list[str]) -> pd.DataFrame:
     names = {position: name.strip() for position, name in enumerate(header) if name.strip()}
-    # A nameless first column is the row index that pandas and R write.
+    if 0 not in names and (cells[0] != "").any():
+        names = {0: UNNAMED} | names
     for position in cells.columns[1:].difference(list(names)):
         filled = cells[position][cells[position] != ""]
         if len(filled):

@@ -1,7 +1,7 @@
-"""CSV tables for training and for scoring."""
+"""Tables for training and for scoring."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,17 +9,20 @@ import numpy as np
 import pandas as pd
 
 from nib_tfp.tables import dates
+from nib_tfp.tables.columns import match_key
 from train.data import relations, splits
 from train.data.dataset import Data, Split, as_seen, fingerprint
 from train.data.labels import check_two_classes, class_indices, find_classes
 from train.data.messages import listing
-from train.data.numerals import is_numeric, parse_numbers
-from train.data.sheet import Sheet, match_key, read_sheet
+from train.data.numerals import are_versions, is_numeric, parse_numbers
+from train.data.sheet import UNNAMED, Sheet
+from train.data.summaries import read_examples
 
 Task = Literal["auto", "classify", "regress"]
 
 # A target of whole numbers with no more distinct values than this is taken for classes.
 MAX_AUTO_CLASSES = 10
+_NO_TARGET = ("na", "n/a", "#n/a", "<na>", "nan", "null", "?")
 
 
 def load_table(
@@ -35,14 +38,14 @@ def load_table(
     keep: Sequence[str] = (),
     independent: bool = False,
 ) -> Data:
-    """Returns a CSV table, split three ways.
+    """Returns a table, split three ways.
 
     Each `x` is a DataFrame indexed by row number: numbers, and dates as days, are float64 with NaN for empty cells,
     and categories are `str` objects with "" for empty cells. `y` holds int32 indices into `classes`, or float32 values
     to regress on.
 
     Args:
-        path: The CSV file.
+        path: A CSV, Excel or Parquet file.
         target: The column to predict.
         ignore: Columns to leave out, such as identifiers.
         task: "classify", "regress", or "auto" to tell from the target's values.
@@ -55,10 +58,10 @@ def load_table(
     """
     if task not in ("auto", "classify", "regress"):
         raise ValueError(f'`task` must be "auto", "classify" or "regress". Received: task={task!r}')
-    sheet = read_sheet(path, [target, *ignore])
+    sheet = read_examples(path, [target, *ignore])
     target, kept, has_order = sheet.column(target), {*map(sheet.column, keep)}, time != "none" or time in sheet.cells
     group, time = group and sheet.column(group), sheet.column(time) if time and has_order else None
-    features = _features(sheet, left_out={target, group or target, *map(sheet.column, ignore)})
+    features = _features(sheet, left_out={target, UNNAMED, group or target, *map(sheet.column, ignore)})
     columns = list(dict.fromkeys([*features, time or target, target]))
     numeric = [name for name in columns if is_numeric(sheet.cells[name])]
     numbers = dict(parse_numbers(sheet, [*numeric, target] if task == "regress" else numeric))
@@ -76,12 +79,14 @@ def load_table(
         if not time and len(features) > 1:
             group = relations.default_group(sheet, [name for name in features if name not in kept])
             features = [name for name in features if name != group]
-    for name in features:
-        if name not in numbers and _nearly_all_distinct(sheet.cells[name]):
+    distinct = sheet.cells.drop_duplicates()
+    if found := [name for name in features if name not in (*numbers, *kept) and _nearly_all_distinct(distinct[name])]:
+        if found == features:
             raise ValueError(
-                f"{path}: the text in column {name!r} differs in nearly every row, as names and identifiers do, "
-                f"so nothing can be learned from it. Leave it out with --ignore {name!r}."
+                f"{path}: {listing(found)} has another text in nearly every row. For texts, use train.text."
             )
+        relations.note_left_out(sheet, found)
+        features = [name for name in features if name not in found]
     _note_spellings(sheet, [name for name in [*features, target] if name not in numbers])
     x = pd.DataFrame({name: numbers[name] if name in numbers else _text(sheet, name) for name in features})
 
@@ -89,7 +94,7 @@ def load_table(
     y, classes = encode_target(sheet, target, values, task)
     strata = y if classes else splits.quantile_strata(y)
     x = x.loc[values.index]
-    x.attrs["dates"] = formats
+    x.attrs = {"dates": formats, "units": {name: numbers[name].attrs.get("unit") for name in numbers}, "time": time}
     doubt: str | None
     if time:
         groups, doubt = relations.in_time(sheet, time, numbers.get(time), x.index)
@@ -102,18 +107,22 @@ def load_table(
     return Data(Path(path).name, fingerprint(contents(x, y, chosen)), train, validation, test, classes, doubt)
 
 
-def read_rows(path: str | Path, *, numeric: Sequence[str], categorical: Sequence[str]) -> pd.DataFrame:
+def read_rows(
+    path: str | Path, *, numeric: Sequence[str], categorical: Sequence[str], units: Mapping[str, str] | None = None
+) -> pd.DataFrame:
     """Returns the rows to score, indexed by their numbers in the file.
 
     The `numeric` and then the `categorical` columns come under the given names, typed as `load_table` types them.
-    The file's other columns follow as text.
+    The file's other columns follow as text. A number may not have another unit than its column's in `units`.
     """
-    sheet = read_sheet(path, [*numeric, *categorical])
+    sheet = read_examples(path, [*numeric, *categorical])
     spelling = {name: sheet.column(name) for name in [*numeric, *categorical]}
     if len(set(spelling.values())) < len(spelling):
         missing = [name for name in spelling if name not in sheet.cells]
         raise ValueError(f"{path}: one column stands for two of the model's. Spell {listing(missing)} exactly.")
-    numbers = parse_numbers(sheet, [spelling[name] for name in numeric])
+    numbers = parse_numbers(
+        sheet, [spelling[name] for name in numeric], {spelling[name]: unit for name, unit in (units or {}).items()}
+    )
     return pd.DataFrame(
         {name: numbers[spelling[name]] for name in numeric}
         | {name: _text(sheet, spelling[name]) for name in categorical}
@@ -154,7 +163,14 @@ def _note_spellings(sheet: Sheet, columns: list[str]) -> None:
 
 
 def present_targets(sheet: Sheet, target: str, values: pd.Series) -> pd.Series:
-    missing = values.isna() | (sheet.cells[target] == "")
+    cells = sheet.cells[target]
+    is_marked = cells.str.casefold().isin(_NO_TARGET)
+    # Among codes such as EU and APAC, NA is one more.
+    if (others := pd.Series(cells[~is_marked & (cells != "")].unique())).str.fullmatch("[A-Z]{2,5}").all() and len(
+        others
+    ) > 2:
+        is_marked &= cells != "NA"
+    missing = values.isna() | (cells == "") | is_marked
     if missing.all():
         raise ValueError(f"{sheet.origin}: column {target!r} is empty. Fill it in, or name another --target.")
     if missing.any():
@@ -175,7 +191,7 @@ def encode_target(sheet: Sheet, target: str, values: pd.Series, task: Task) -> t
             return values.to_numpy(np.float32), None
         spelled = sheet.cells[target][values.index]
         # Codes keep their leading zeros; otherwise 1 and 1.0 are one class.
-        is_code = spelled.str.isdigit().all() and spelled.nunique() == distinct
+        is_code = (spelled.str.isdigit().all() and spelled.nunique() == distinct) or are_versions(spelled)
         values = spelled if is_code else values.map(lambda value: np.format_float_positional(value + 0.0, trim="-"))
     if _nearly_all_distinct(values):
         raise ValueError(

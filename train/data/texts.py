@@ -1,4 +1,4 @@
-"""A column of texts in a CSV file, and its classes."""
+"""A column of texts in a table, and its classes."""
 
 import sys
 import unicodedata
@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from nib_tfp.tables.columns import match_key
 from train.data import relations, splits
 from train.data.dataset import Data, Split, fingerprint
 from train.data.messages import listing
-from train.data.sheet import Sheet, match_key, read_sheet
+from train.data.sheet import UNNAMED, Sheet
+from train.data.summaries import read_examples
 from train.data.tables import contents, encode_target, present_targets
 
 _FEWEST_LETTERS = 2
@@ -23,10 +25,12 @@ def load_texts(
 
     Texts that differ only in letter case and spaces are copies, and stay on one side.
     """
-    sheet = read_sheet(path, [target, *filter(None, [text])])
+    sheet = read_examples(path, [target, *filter(None, [text])])
     target, group = sheet.column(target), group and sheet.column(group)
     text = (
-        sheet.column(text) if text else _wordiest(sheet, [name for name in sheet.cells if name not in (target, group)])
+        sheet.column(text)
+        if text
+        else _wordiest(sheet, [name for name in sheet.cells if name not in (target, group, UNNAMED)])
     )
     if text == target:
         raise ValueError(f"{path}: {text!r} cannot be both the text and the target. Name another column.")

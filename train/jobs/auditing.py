@@ -15,7 +15,7 @@ from nib_tfp.bounds.fixed import Claim
 from nib_tfp.coding import code
 from nib_tfp.storage import cards
 from nib_tfp.storage.exports import CODE_FILE, load_stock
-from nib_tfp.tables.columns import to_inputs
+from nib_tfp.tables import columns
 from train.data.dataset import Data
 from train.data.images import load_images
 from train.data.tables import load_table
@@ -47,10 +47,9 @@ def _check(folder: Path, card: dict[str, Any], request: AuditSettings) -> None:
     settings = CertifySettings(data=request.data, **known)
     job = transfer.job_of(card, request.data) if "backbone" in card else None
     _require_data(data := job.data if job else _load(settings, card, request.test_only), card, request)
-    inputs = (
-        job.raw(data.test) if job else to_inputs(data.test.x, card["columns"]) if "columns" in card else data.test.x
-    )
-    stock = load_stock(folder)
+    columns.attach(stock := load_stock(folder), card.get("columns"))
+    inputs = job.raw(data.test) if job else data.test.x
+    inputs = columns.to_inputs(inputs, columns.of(stock)) if "columns" in card else inputs
     outputs = run_model(stock, inputs)
     if "code" in card:
         decoded = nib_tfp.decompress(folder / CODE_FILE, stock if "backbone" in card else None)

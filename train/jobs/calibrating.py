@@ -65,7 +65,9 @@ def covers(shipped: Prediction) -> bool:
     return shipped.scores.rows >= heldout.FEWEST_SCORES if shipped.scores else shipped.observation_noise is not None
 
 
-def on_test(shipment: Shipment, outputs: np.ndarray, x: Any, data: Data, took_test: bool) -> tuple[dict[str, float], str]:
+def on_test(
+    shipment: Shipment, outputs: np.ndarray, x: Any, data: Data, took_test: bool
+) -> tuple[dict[str, float], str]:
     """Returns the card's entries on the test examples' coverage, and a sentence."""
     shipped = of_stock(calibration.of(shipment.model).with_stock(shipment.answers), shipment.model, outputs, x)
     what, y = "sets" if data.classes else "intervals", np.asarray(data.test.y)

@@ -6,7 +6,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import pandas as pd
 
 import nib_tfp
 from models.convnet import build_convnet
@@ -16,13 +15,14 @@ from nib_tfp.bounds.training import Stage
 from nib_tfp.coding.code import Code
 from nib_tfp.convert.stripping import for_export
 from nib_tfp.storage.exports import Shipment
+from nib_tfp.tables import encoding, problem
 from nib_tfp.tables.columns import to_inputs
 from nib_tfp.tables.decisions import Rule
 from train.data import splits
 from train.data.dataset import Data, Split
 from train.data.images import load_images
 from train.data.tables import load_table
-from train.jobs import bounds, calibrating, preparation
+from train.jobs import bounds, calibrating, table
 from train.jobs.job import Job, Outcome, shipment_of
 from train.jobs.settings import CertifySettings, reading
 from train.jobs.supervised import run_model, scores
@@ -40,14 +40,15 @@ class CertifyJob(Job):
             raise ValueError(f"These examples give no bound: {self.data.doubt}.")
         self.examples, spare = _random_rows(settings, self.data)
         self.card: dict[str, Any] = {"image_shape": spare.x.shape[1:]}
+        self.x = self.examples.x
         if settings.target:
-            self.card = {"columns": preparation.describe_columns(self.examples.x)}
-            self.preparation = preparation.fit_preparation(spare.x, self.card["columns"])
-        self.x = run_model(self.preparation, self.inputs(self.examples)) if settings.target else self.examples.x
+            self.columns = problem.describe(spare.x)
+            self.card, self.widen = table.about(self.columns), table.widening(self.columns, spare)
+            self.x = run_model(self.widen, encoding.compact(self.inputs(self.examples), self.columns))
 
     def inputs(self, split: Split) -> Any:
         """Returns what the export takes."""
-        return to_inputs(split.x, self.card["columns"]) if self.settings.target else split.x
+        return to_inputs(split.x, self.columns) if self.settings.target else split.x
 
     def default_name(self) -> str:
         return f"{Path(self.data.name).stem}_certified"
@@ -100,9 +101,7 @@ class CertifyJob(Job):
         return build_mlp(shape, classes, widths or (256, 256), output_activation="softmax")
 
     def deployed(self, model: keras.Model) -> keras.Model:
-        return (
-            preparation.table_model(self.preparation, model(self.preparation.output)) if self.settings.target else model
-        )
+        return table.table_model(self.columns, lambda rows: model(self.widen(rows))) if self.settings.target else model
 
 
 def _load(settings: CertifySettings) -> Data:

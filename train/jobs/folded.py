@@ -24,6 +24,7 @@ class FoldedJob(SupervisedJob):
 
     keep_best = True
     is_folded: bool
+    price = training.PRICE
 
     @abc.abstractmethod
     def make_folds(self) -> Folds: ...
@@ -37,7 +38,10 @@ class FoldedJob(SupervisedJob):
         return self.data.train.joined(self.data.validation)
 
     def schedule(self) -> loop.Schedule:
-        return dataclasses.replace(super().schedule(), price=training.PRICE) if self.is_folded else super().schedule()
+        return dataclasses.replace(super().schedule(), price=self.price) if self.is_folded else super().schedule()
+
+    def trained_rows(self) -> int:
+        return len(self.pool if self.is_folded else self.data.train)
 
     def training_loss(self) -> Any:
         return self.folds.loss if self.is_folded else self.loss

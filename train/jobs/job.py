@@ -66,10 +66,17 @@ class Job(abc.ABC):
         size = f"_{self.settings.size}B" if self.settings.size else ""
         return Path(self.settings.output or Path("saved_models", self.default_name() + size))
 
+    def trained_rows(self) -> int:
+        return len(self.data.train)
+
+    def room(self) -> int | None:
+        """Returns the bytes of a code that are for the network."""
+        return self.settings.size
+
     def coded(self, model: keras.Model, x: Any, y: Any, folder: Path | None, **training: Any) -> Code:
         """Trains a copy of a compiled `model` for the size in the settings."""
         kept: dict[str, Any] = {"checkpoint": folder and folder / "code.npz", "verbose": bool(folder)}
-        return fulfil(Request(self.settings.size, seed=self.settings.seed, **kept, **training), model, Examples(x, y))
+        return fulfil(Request(self.room(), seed=self.settings.seed, **kept, **training), model, Examples(x, y))
 
     def description(self) -> dict[str, Any]:
         """Returns the entries of the card that tell one run from another."""
@@ -87,7 +94,7 @@ class Job(abc.ABC):
     def rehearse(self, path: Path) -> None:
         """Fails now, where the export would after training."""
         if self.settings.size:
-            outline_of(self.untrained()).require(self.settings.size)
+            outline_of(self.untrained()).require(self.room() or 0)
         claims.rehearse(path, self.untrained, 0 if self.settings.size else self.draws)
 
     def run(self) -> None:
@@ -106,5 +113,5 @@ class Job(abc.ABC):
                 )
             report = claims.publish(path, outcome.shipment, card, outcome.files)
         if self.shows_report and not self.settings.size:
-            print("", dataclasses.replace(report, train_size=len(self.data.train)), sep="\n")
+            print("", dataclasses.replace(report, train_size=self.trained_rows()), sep="\n")
         print("", *outcome.summary, f"Saved to {path}", sep="\n")

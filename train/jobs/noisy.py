@@ -169,7 +169,7 @@ class NoisyJob(Job):
         if is_set or 8 * settings.size > len(x):
             model = self.train(self.build(), folder)
             with warnings.catch_warnings(action="ignore"):  # The validation data tells if the size ruins it.
-                codes.append(compress(model, size=settings.size, verbose=bool(folder)))
+                codes.append(compress(model, size=self.room(), verbose=bool(folder)))
         if not is_set:
             keras.utils.set_random_seed(settings.seed)
             (model := self.plain()).compile(loss=self.loss)

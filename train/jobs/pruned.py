@@ -1,14 +1,16 @@
 """Pruning a network to the size that the data supports."""
 
 from pathlib import Path
+from typing import Any
 
 import keras
 
 import nib_tfp
 from models.mlp import build_mlp
+from train.jobs.convnet import ConvnetJob
 from train.jobs.job import Job, Outcome
-from train.jobs.kinds import job_for
 from train.jobs.settings import ConvnetSettings, PruneSettings, TableSettings, reading
+from train.jobs.table import DenseTableJob
 
 
 class PruneJob(Job):
@@ -20,14 +22,17 @@ class PruneJob(Job):
     def __init__(self, settings: PruneSettings) -> None:
         if settings.target and (settings.convnet or settings.image_size):
             raise ValueError("--convnet and --image-size are for images, and --target is for a table. Leave one out.")
-        if not settings.target and str(settings.data).lower().endswith((".csv", ".tsv")):
+        if not settings.target and str(settings.data).lower().endswith((".csv", ".tsv", ".xlsx", ".parquet")):
             raise ValueError(f"{settings.data} is a table. Name the column to predict with --target.")
-        kind = TableSettings if settings.target else ConvnetSettings
-        self.job = job_for(kind(draws=0, data=settings.data, **reading(settings)))  # type: ignore[arg-type]
+        job: Any = (DenseTableJob, TableSettings) if settings.target else (ConvnetJob, ConvnetSettings)
+        self.job = job[0](job[1](draws=0, data=settings.data, size=settings.size, **reading(settings)))
         self.settings, self.data = settings, self.job.data
 
     def default_name(self) -> str:
         return f"{Path(self.data.name).stem}_pruned"
+
+    def room(self) -> int | None:
+        return self.job.room()
 
     def untrained(self) -> keras.Model:
         return self.job.deployed(self._plain())

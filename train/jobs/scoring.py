@@ -8,9 +8,10 @@ import numpy as np
 import nib_tfp
 from nib_tfp.coding import code
 from nib_tfp.storage.exports import load_stock, read_calibration
-from nib_tfp.tables.columns import to_inputs
+from nib_tfp.tables import columns
+from nib_tfp.tables.decisions import Rule
 from train.data.output import write_csv
-from train.jobs import calibrating, transfer
+from train.jobs import calibrating, rare, transfer
 from train.jobs.settings import PredictSettings
 from train.jobs.supervised import run_model
 
@@ -23,11 +24,16 @@ def score_file(settings: PredictSettings) -> None:
     is_bare = Path(settings.export).expanduser().is_file()
     card = _checked(_about(settings.export) if is_bare else nib_tfp.read_card(settings.export), settings.export)
     table, x, others = _read(card, settings)
+    rule, flags = rare.rule_on(card), {}
     noisy = None if is_bare else nib_tfp.load(settings.export)
     if not is_bare:
         stock = load_stock(settings.export)
     else:
         stock = nib_tfp.decompress(settings.export, transfer.base_of(card, settings.backbone))
+    if "columns" in card:
+        columns.attach(stock, card["columns"])
+        x = columns.to_inputs(x, columns.of(stock))
+        flags = {"unfamiliar": columns.unfamiliar(x, columns.of(stock))}
     if "vae" in card or isinstance(noisy, nib_tfp.VAE):
         vae: Any = nib_tfp.VAE.from_stock(stock, card["vae"]) if "vae" in card else noisy
         table["elbo"] = vae.elbo(x, weight_noise=False, samples=settings.draws, seed=settings.seed)
@@ -40,13 +46,16 @@ def score_file(settings: PredictSettings) -> None:
         if noisy is not None:
             state = read_calibration(Path(settings.export).expanduser(), card)
             shipped = calibrating.of_stock(state, noisy, outputs, x, drawn)
-        table |= _classes(outputs, drawn, card["classes"]) if card["classes"] else {"prediction": outputs.ravel()}
+        table |= _classes(outputs, drawn, card["classes"], rule) if card["classes"] else {"prediction": outputs.ravel()}
         table |= _calibrated(shipped, card["classes"], settings.coverage) if shipped else {}
+    table |= flags
     # A table's other columns come along, since they usually identify the rows.
     write_csv(settings.output, table | {f"input {name}" if name in table else name: others[name] for name in others})
     print(f"Wrote {len(next(iter(table.values()))):,} rows to {settings.output}")
     if far := np.sum(table.get("far_from_data", 0)):
         print(f"{far:,} of them are far from the training data, where about 1% would be ordinary. See far_from_data.")
+    if odd := sum(map(bool, table.get("unfamiliar", ()))):
+        print(f"{odd:,} of them have a category that the model has not learned, or a far-out number. See unfamiliar.")
 
 
 def _about(path: str) -> dict[str, Any]:
@@ -102,9 +111,10 @@ def _read(card: dict[str, Any], settings: PredictSettings) -> tuple[dict[str, An
         numeric, categorical = (
             [c["name"] for c in card["columns"] if (c["kind"] == "number") == kind] for kind in (True, False)
         )
-        rows = read_rows(settings.input, numeric=numeric, categorical=categorical)
+        units = {column["name"]: column["unit"] for column in card["columns"] if "unit" in column}
+        rows = read_rows(settings.input, numeric=numeric, categorical=categorical, units=units)
         others = {name: rows[name].tolist() for name in rows if name not in numeric + categorical}
-        return {"row": rows.index.tolist()}, to_inputs(rows, card["columns"]), others
+        return {"row": rows.index.tolist()}, rows, others
     from train.data.images import read_images
 
     names, images = read_images(
@@ -122,8 +132,11 @@ def _check_width(outputs: np.ndarray, classes: list[str] | None) -> None:
         raise ValueError(f"The card has no 'classes' for the model's {outputs.shape[1]} outputs. Restore card.json.")
 
 
-def _classes(probabilities: np.ndarray, drawn: nib_tfp.Prediction | None, classes: list[str]) -> dict[str, Any]:
-    table = {"prediction": [classes[i] for i in probabilities.argmax(1)], "confidence": probabilities.max(1)}
+def _classes(
+    probabilities: np.ndarray, drawn: nib_tfp.Prediction | None, classes: list[str], rule: Rule
+) -> dict[str, Any]:
+    chosen = rule.decide(probabilities)
+    table = {"prediction": [classes[i] for i in chosen], "confidence": probabilities[np.arange(len(chosen)), chosen]}
     if drawn is not None:
         table |= {"entropy": drawn.entropy, "mutual_information": drawn.mutual_information}
     return table | {f"p({name})": probabilities[:, i] for i, name in enumerate(classes)}

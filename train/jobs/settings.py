@@ -114,13 +114,10 @@ class ConvnetSettings(Images, Supervised):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableSettings(Columns, Supervised):
-    data: str = flag(REQUIRED, "a CSV file with a header", metavar="FILE", recorded=False)
+    data: str = flag(REQUIRED, "a CSV, Excel or Parquet file with a header", metavar="FILE", recorded=False)
     target: str = flag(REQUIRED, "the column to predict", metavar="COLUMN")
-    steps: int = 3000
-    batch_size: int = 64
-    learning_rate: float = 2e-3
     draws: int = 16
-    width: int = flag(128, "units per hidden layer", count)
+    width: int = flag(0, "units per hidden layer (default: 64, or 128 with --size)", count)
     hidden_layers: int = flag(2, "how many hidden layers", whole)
 
 
@@ -139,14 +136,12 @@ class TransferSettings(Supervised):
 class ImagesSettings(TransferSettings):
     data: str = flag(REQUIRED, "a folder with a subfolder for each class, an .npz file or a TFDS name", recorded=False)
     backbone: str = flag("hf://facebook/dinov2-small", f"{_BACKBONE} (default: DINOv2-small)")
-    image_size: int | None = flag(
-        None, "the side at which the backbone sees them (default: 224)", count
-    )
+    image_size: int | None = flag(None, "the side at which the backbone sees them (default: 224)", count)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TextSettings(TransferSettings):
-    data: str = flag(REQUIRED, "a CSV file with a header", metavar="FILE", recorded=False)
+    data: str = flag(REQUIRED, "a CSV, Excel or Parquet file with a header", metavar="FILE", recorded=False)
     target: str = flag(REQUIRED, "the column of classes", metavar="COLUMN")
     text: str | None = flag(None, "the column of texts; by default the one with the most words", metavar="COLUMN")
     group: str | None = flag(None, "rows with the same value here are related, and count once", metavar="COLUMN")
@@ -156,7 +151,7 @@ class TextSettings(TransferSettings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CertifySettings(Columns, Images, Training):
-    data: str = flag("mnist", f"{_IMAGES}; or with --target a CSV file", recorded=False)
+    data: str = flag("mnist", f"{_IMAGES}; or with --target a table", recorded=False)
     steps: int | None = flag(None, "training steps of each stage, in place of --epochs", count)
     batch_size: int = 128
     learning_rate: float = 2e-3
@@ -177,7 +172,7 @@ class CertifySettings(Columns, Images, Training):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PruneSettings(Columns, Images, Run):
-    data: str | None = flag(None, f"{_IMAGES}; or with --target a CSV file", recorded=False)
+    data: str | None = flag(None, f"{_IMAGES}; or with --target a table", recorded=False)
     widths: Sequence[int] = flag(
         (), "units per layer (default: 300 100; 32 64 for a convnet; 32 32 for a table)", **_SIZES
     )
@@ -211,7 +206,7 @@ class VaeSearchSettings(SearchSettings):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PredictSettings:
     export: str = flag(REQUIRED, "a directory that a training command wrote, or its .nib file", positional=True)
-    input: str = flag(REQUIRED, "a CSV file, or an image, a folder of images or an .npz file", positional=True)
+    input: str = flag(REQUIRED, "a table, or an image, a folder of images or an .npz file", positional=True)
     output: str = flag("predictions.csv", "the CSV file to write")
     overwrite: bool = flag(False, "replace a file that holds something other than predictions")
     backbone: str | None = flag(None, "for a .nib file that is a patch: its base, unless that is the default one")

@@ -17,6 +17,8 @@ from models.pretrained import Extractor
 from nib_tfp.accounting import kept
 from nib_tfp.coding.compression import compress, outline_of
 from nib_tfp.convert.noisy_models import NoisyFunctional
+from nib_tfp.folds import members, training
+from nib_tfp.folds.training import Folds
 from nib_tfp.graph import fingerprints, structure
 from nib_tfp.layers import Noisy
 from nib_tfp.layers.planning import defaults
@@ -25,12 +27,10 @@ from nib_tfp.storage.exports import Shipment
 from nib_tfp.uncertainty import calibration, passes
 from train.data.dataset import Data, Split
 from train.jobs import features, fine_tuning
+from train.jobs.folded import FoldedJob
 from train.jobs.job import Outcome
 from train.jobs.noisy import with_prior, with_schedule
 from train.jobs.settings import ImagesSettings, TextSettings, TransferSettings
-from train.jobs.folded import FoldedJob
-from nib_tfp.folds import members, training
-from nib_tfp.folds.training import Folds
 
 #: With fewer errors than this among the validation examples, no gain from fine-tuning could show.
 _FEWEST_ERRORS = 8
@@ -43,6 +43,7 @@ _FOLDED, _RATE_SHARE, _SINGLE = Schedule(600, 128, 0), 0.01, Schedule(1000, 64, 
 
 
 class TransferJob(FoldedJob):
+    price = 0.02
     loss = "sparse_categorical_crossentropy"
     settings: TransferSettings
     #: The length at which the backbone sees an example: a side in pixels, or a number of tokens.
@@ -85,19 +86,21 @@ class TransferJob(FoldedJob):
         return self.inputs(split), split.y
 
     def plain(self, dropout: float = 0.0) -> keras.Model:
-        if not self.is_folded:
-            return _head(self.extractor, len(self.data.classes or ()))
-        inputs = keras.Input(self.folds.x.shape[1:], name="inputs")
-        return members.build(inputs, members.centred(inputs, self.folds.x), self.folds.targets, self.folds.count)
+        return self.folds.plain() if self.is_folded else _head(self.extractor, len(self.data.classes or ()))
 
     def schedule(self) -> Schedule:
         rate = self.settings.learning_rate or _RATE_SHARE * defaults.spread(self.extractor.whole.output.shape[1])
         return dataclasses.replace(super().schedule(), learning_rate=rate)
 
     def make_folds(self) -> Folds:
-        x, y = np.concatenate([self.inputs(self.data.train), self.inputs(self.data.validation)]), np.asarray(self.pool.y)
+        x, y = (
+            np.concatenate([self.inputs(self.data.train), self.inputs(self.data.validation)]),
+            np.asarray(self.pool.y),
+        )
         held = training.assign(y, self.pool.groups, training.COUNT, self.settings.seed)
-        return Folds(x, y, members.Targets.of(y, len(self.data.classes or ())), held)
+        inputs = keras.Input(x.shape[1:], name="inputs")
+        front = members.centred(keras.Model(inputs, keras.layers.Identity()(inputs)), x)
+        return Folds(x, y, front, members.Targets.of(y, len(self.data.classes or ())), held)
 
     def rehearse(self, path: Path) -> None:
         """Loads the backbone. To export it twice would take as long as the run."""
@@ -138,23 +141,23 @@ class TransferJob(FoldedJob):
             reason = "" if steps == 0 else f": {errors} validation errors are too few to show a gain from fine-tuning"
             return head, False, f"The backbone stays frozen{reason}."
 
-        def trial(name: str, x: np.ndarray, **changes: Any) -> keras.Model:
-            self.folds = dataclasses.replace(frozen, x=x, **changes or {"held": np.minimum(held, 0), "count": 1})
+        def trial(name: str, folds: Folds, **changes: Any) -> keras.Model:
+            self.folds = dataclasses.replace(folds, **changes or {"held": np.minimum(held, 0), "count": 1})
             return self.train(self.build(), folder and folder / name)
 
         rows, base, known = self.data.train, backbone.get_weights(), self._features
         steps = steps or min(math.ceil(_PASSES * len(rows) / fine_tuning.BATCH), _MOST_TUNE_STEPS)
-        start = trial("before", frozen.x)
+        start = trial("before", frozen)
         before, arguments = self._losses(self.folds, start)[0], (np.asarray(rows.y), steps, self.settings.seed, folder)
         start = self.folds.finish(start)[0]
         backbone.set_weights(fine_tuning.fine_tune(self.extractor, start, self.raw(rows), *arguments))
         self._features, self._cache = {}, folder and folder / "tuned"
-        other = trial("after", x := self.make_folds().x)
+        other = trial("after", tuned := self.make_folds())
         gains = before - self._losses(self.folds, other)[0]
         figures = f"the validation NLL from {before.mean():.3f} to {(before - gains).mean():.3f}"
         if gains.mean() > 2 * gains.std() / math.sqrt(len(gains)):
             verdict = f"Fine-tuning took {figures}, and is kept. The bits above are the head's alone."
-            return trial("tuned", x, held=held), True, verdict
+            return trial("tuned", tuned, held=held), True, verdict
         backbone.set_weights(base)
         self._features, self._cache, self.folds = known, folder, frozen
         return head, False, f"Fine-tuning took {figures}. That is no clear gain, so the backbone stays frozen."
