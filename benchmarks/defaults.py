@@ -163,30 +163,6 @@ def resnet(options: argparse.Namespace, seed: int) -> Scores:
     return {"seconds to convert": seconds, "first loss": losses[0], "loss at step 10": losses[-1]}
 
 
-def tables(options: argparse.Namespace, seed: int) -> Scores:
-    """`train.table` with default flags beside scikit-learn: test NLL, or RMSE for diabetes. Seeds change the split."""
-    from sklearn import ensemble, linear_model
-
-    from train.jobs.supervised import first_score
-
-    found = {}
-    for name in ("diabetes", "breast_cancer", "fair"):
-        job = common.job("table", data := common.table(name, seed), seed=seed)
-        card = job.produce(None).card
-        found[f"{name}, ours"] = card.get("test_nll", card.get("test_rmse"))
-        peers = (
-            linear_model.LogisticRegression(max_iter=1000),
-            ensemble.HistGradientBoostingClassifier(random_state=0),
-        )
-        if not data.classes:
-            peers = (linear_model.Ridge(), ensemble.HistGradientBoostingRegressor(random_state=0))
-        for label, peer in zip(("linear", "boosting"), peers, strict=True):
-            peer.fit(job.arrays(data.train)[0], data.train.y)
-            outputs = (peer.predict_proba if data.classes else peer.predict)(job.arrays(data.test)[0])
-            found[f"{name}, {label}"] = first_score(outputs, data.test.y)
-    return found
-
-
 #: Each part, and how many seeds it gets.
 PARTS: dict[str, tuple[Callable[[argparse.Namespace, int], Scores], int]] = {
     "mlp": (mlp, 3),
@@ -198,7 +174,6 @@ PARTS: dict[str, tuple[Callable[[argparse.Namespace, int], Scores], int]] = {
     "without_validation": (without_validation, 1),
     "fine_tuning": (fine_tuning, 3),
     "resnet": (resnet, 1),
-    "tables": (tables, 3),
 }
 
 
@@ -208,7 +183,7 @@ def measure(options: argparse.Namespace) -> None:
     store = Results(options.results / "defaults.json")
     for name in options.only:
         part, seeds = PARTS[name]
-        key = {"part": name, "bits": "learned" if options.bits is None or part is tables else "fixed"}
+        key = {"part": name, "bits": "learned" if options.bits is None else "fixed"}
         runs = [store.get({**key, "seed": seed}, functools.partial(part, options, seed)) for seed in range(seeds)]
         common.print_table(
             [name, f"{seeds} seeds"], [[key, common.spread([run[key] for run in runs])] for key in runs[0]]

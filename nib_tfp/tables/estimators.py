@@ -108,7 +108,8 @@ class NIBClassifier(base.ClassifierMixin, _Estimator):
     """A classifier for arrays and DataFrames with numbers, categories, dates and gaps.
 
     It averages one noisy network for each fold. Their answers for the rows that they leave out choose when to stop,
-    and calibrate the probabilities and sets. `model_` is the noisy Keras model, for `report`.
+    and calibrate the probabilities and sets. `model_` is the noisy Keras model, for `report`. `novelty(X)` gives each
+    row's distance from the training data, which is above 1 for about 1 in 100 ordinary rows.
 
     Args:
         capacity: Fixes the bits per weight. By default each tensor learns its own.
