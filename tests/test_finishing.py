@@ -197,11 +197,11 @@ def test_a_failed_export_keeps_the_run_and_one_that_would_fail_stops_it_at_once(
 def test_an_error_in_a_trial_is_shown_and_the_trial_is_tried_again(monkeypatch, capsys):
     arguments, fit, calls = ["vae", *VAE, "--trials", "2"], loop.fit, []
 
-    def short_of_memory(*arguments):
+    def short_of_memory(*arguments, **options):
         calls.append(1)
         if len(calls) == 2:
             raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating")
-        fit(*arguments)
+        fit(*arguments, **options)
 
     monkeypatch.setattr(loop, "fit", short_of_memory)
     assert "OOM when allocating" in refusal(tune.main, arguments, capsys)

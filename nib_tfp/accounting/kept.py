@@ -1,15 +1,17 @@
 """Keeping what was measured about a model for as long as it has the weights that it was measured with."""
 
+import weakref
 import zlib
 from typing import Any
 
 import keras
-from keras import ops
 
+from nib_tfp import backend
 from nib_tfp.graph import structure
 
 #: In place of a checksum: for whatever weights the model has, or for those that it has at the next look.
 ANY_WEIGHTS, NEXT_WEIGHTS = -1, -2
+_memories: "weakref.WeakKeyDictionary[keras.Layer, list[Any]]" = weakref.WeakKeyDictionary()
 
 
 def keep(model: keras.Layer, value: Any, weights: int | None = None) -> None:
@@ -33,6 +35,7 @@ def is_training(model: keras.Layer) -> bool:
 def checksum(model: keras.Layer) -> int:
     """A sum, since freezing a layer changes the order of the weights."""
     # A stateful network's memory moves with every prediction.
-    memories = {id(state) for layer in structure.find(model, keras.layers.RNN) for state in layer.states or ()}
-    arrays = (ops.convert_to_numpy(weight) for weight in model.weights if id(weight) not in memories)
-    return sum(zlib.crc32(array.tobytes()) for array in arrays)
+    if model not in _memories:
+        _memories[model] = [layer for layer in structure.find(model, keras.layers.RNN) if layer.stateful]
+    memories = {id(state) for layer in _memories[model] for state in layer.states or ()}
+    return sum(zlib.crc32(backend.read(weight).tobytes()) for weight in model.weights if id(weight) not in memories)

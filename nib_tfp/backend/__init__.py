@@ -126,6 +126,13 @@ def replicas() -> int:
     return tf.distribute.get_strategy().num_replicas_in_sync if ON_TENSORFLOW else 1
 
 
+def read(variable: Any) -> np.ndarray:
+    """Returns a Keras variable's value, on TensorFlow several times faster than Keras does."""
+    if ON_TENSORFLOW and tf.executing_eagerly() and hasattr(value := variable.value, "_handle"):
+        return tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype).numpy()
+    return keras.ops.convert_to_numpy(variable)
+
+
 def as_loss(nats: Tensor) -> Tensor:
     """Returns a term in the precision in which Keras adds up losses, which is not the layers' own."""
     return keras.ops.cast(nats, keras.config.floatx())
@@ -172,8 +179,8 @@ def is_constrained(model: keras.Model) -> bool:
 
 
 def all_gpus() -> Any:
-    """Returns TensorFlow's strategy that uses all local GPUs, and makes their results repeatable."""
-    if has_gpu():
-        tf.config.experimental.enable_op_determinism()
-    many = len(tf.config.list_logical_devices("GPU")) > 1
-    return tf.distribute.MirroredStrategy() if many else tf.distribute.get_strategy()
+    """Returns TensorFlow's strategy that uses all local GPUs. Several run without XLA, and are made repeatable."""
+    if len(tf.config.list_logical_devices("GPU")) <= 1:
+        return tf.distribute.get_strategy()
+    tf.config.experimental.enable_op_determinism()
+    return tf.distribute.MirroredStrategy()

@@ -16,14 +16,14 @@ def kernel(function: Callable[..., Any], tensors: dict[str, Any], **settings: An
 
     `tensors` may be nested, and `settings` must be hashable. Where a gradient is needed, use `fused`.
     """
-    if not _in_graph() or _in_xla():
+    if not _is_own_kernel(tensors):
         return apart(function(**tensors, **settings))
     return _kernels(function, tuple(settings.items()))[0](tensors)
 
 
 def fused(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any) -> Any:
     """Returns `kernel(...)` with a gradient: a second kernel that computes the function again, so nothing is kept."""
-    if not _in_graph() or _in_xla():
+    if not _is_own_kernel(tensors):
         return kernel(function, tensors, **settings)
     forward, backward = _kernels(function, tuple(settings.items()))
     packed = functools.partial(tf.nest.pack_sequence_as, tensors)
@@ -50,6 +50,13 @@ def with_gradient(function: Callable[..., Any], gradient: Callable[..., Any], *t
         return outputs, backward
 
     return run(*tensors)
+
+
+def _is_own_kernel(tensors: dict[str, Any]) -> bool:
+    """XLA compiles again for each shape, which takes far longer than it saves on sequences whose length varies."""
+    if not _in_graph() or _in_xla():
+        return False
+    return all(None not in tuple(getattr(tensor, "shape", ()))[1:] for tensor in tf.nest.flatten(tensors))
 
 
 def _in_graph() -> bool:

@@ -4,16 +4,18 @@ Our own loops use it unless a layer cannot, or a CPU would run a convolution. A 
 would hide no error: Keras' own dense layers and losses, on plain arrays of numbers with every label in range.
 """
 
+import contextlib
 import inspect
 import types
+from collections.abc import Iterator
 from typing import Any
 
 import keras
 import numpy as np
 
 from nib_tfp import backend, batches
-from nib_tfp.backend import datasets
-from nib_tfp.graph import structure
+from nib_tfp.backend import datasets, sharing
+from nib_tfp.graph import forms, structure
 
 #: Layers that XLA compiles for any dense input, and in which it loses none of TensorFlow's checks.
 _DENSE_LAYERS = (
@@ -91,6 +93,14 @@ class ChoosesXLA:
             self.jit_compile, self._xla.step = False, self.train_function
         return super().fit(x, y, *args, **kwargs)  # type: ignore[misc]
 
+    def make_train_function(self: Any, force: bool = False) -> Any:
+        with _sharing(self, "train_step", force or self.train_function is None):
+            return super().make_train_function(force)  # type: ignore[misc]
+
+    def make_test_function(self: Any, force: bool = False) -> Any:
+        with _sharing(self, "test_step", force or self.test_function is None):
+            return super().make_test_function(force)  # type: ignore[misc]
+
     def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
         self._drop_compiled_step()  # Nothing has checked this batch.
         return super().train_on_batch(*args, **kwargs)  # type: ignore[misc]
@@ -98,6 +108,35 @@ class ChoosesXLA:
     def _drop_compiled_step(self: Any) -> None:
         if self._xla and self.train_function is self._xla.step:
             self.train_function = self._xla.step = None
+
+
+@contextlib.contextmanager
+def _sharing(model: Any, name: str, is_due: bool) -> Iterator[None]:
+    """Has Keras wrap a step that all models of this form share, in place of the model's own."""
+    is_plain = is_due and backend.ON_TENSORFLOW and not (model.run_eagerly or backend.is_constrained(model))
+    if not is_plain or backend.tf.config.functions_run_eagerly() or (form := forms.form(model)) is None:
+        yield
+        return
+
+    def variables() -> list[keras.Variable]:
+        return [
+            *model.variables,
+            *model.metrics_variables,
+            *(model.optimizer.variables if name == "train_step" else ()),
+        ]
+
+    def build(batch: Any) -> None:
+        if name == "train_step" and not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        forms.build_metrics(model, batch)
+
+    xla, model.jit_compile = model.jit_compile, False
+    vars(model)[name] = sharing.shared((form, name), getattr(model, name), variables, build, xla)
+    try:
+        yield
+    finally:
+        del vars(model)[name]
+        model.jit_compile = xla
 
 
 def _is_safe(model: Any, x: Any, y: Any) -> bool:

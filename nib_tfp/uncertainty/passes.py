@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ from nib_tfp.likelihoods.base import Likelihood
 _MOST_FEATURES = 1024
 #: A model with more weights than this takes an eighth of the batch, which fits in memory and in caches.
 _BATCH, _LARGE = 256, 5_000_000
+_SMALL = 30_000
+_traits: "weakref.WeakKeyDictionary[keras.Model, _Traits]" = weakref.WeakKeyDictionary()
 
 
 class Moments(NamedTuple):
@@ -51,12 +54,21 @@ def outputs_of(model: keras.Model, x: Any) -> Any:
 
 def moments(model: keras.Model, x: Any, kinds: list[Likelihood], draws: int, seed: int) -> tuple[Any, list[Moments]]:
     """Returns the layout of the outputs for one batch, and each one's moments."""
-    dense = batches.is_dense(x)
-    sampler = backend.compiled_for(
-        model, (*kinds, dense), functools.partial(_moments, kinds=kinds), suits_xla(model) and dense
-    )
-    layout, found = sampler(batches.as_tensors(x), ops.convert_to_tensor([seed, draws], "int32"))
-    return layout, [Moments(*map(ops.convert_to_numpy, parts)) for parts in found]
+    dense, count, (is_small, _, may_compile, _, is_by_row) = batches.is_dense(x), batches.size(x), traits(model)
+    # XLA compiles for each shape. A larger network spends its time in matrix products, which need no compiling.
+    xla = dense and (is_small or is_by_row or backend.has_gpu()) and may_compile
+    sampler = backend.compiled_for(model, (*kinds, dense), functools.partial(_moments, kinds=kinds), xla)
+    request, layouts = ops.convert_to_tensor([seed, draws], "int32"), []
+
+    def run(rows: Any) -> list[Any]:
+        layout, found = sampler(batches.as_tensors(rows), request)
+        layouts.append(layout)
+        return found
+
+    # Noise on activations follows a row's place in its batch, which must therefore stay whole.
+    size = _BATCH if is_small and not is_by_row else max(8, 1 << (count - 1).bit_length()) if xla else count
+    found = _padded(x, structure.fixed_batch_size(model) or size, run)
+    return layouts[0], [Moments(*parts) for parts in found]
 
 
 def one_draw(model: keras.Model, x: Any, kinds: list[Likelihood], index: int) -> list[np.ndarray]:
@@ -92,22 +104,54 @@ def at_means(model: keras.Model, x: Any, kinds: list[Likelihood]) -> tuple[list[
 
 def in_batches(model: keras.Model, x: Any, run: Callable[[Any], Any]) -> Any:
     """Returns `run(x)` as NumPy arrays, from batches of a size that `model` takes."""
-    count, fixed = batches.size(x), structure.fixed_batch_size(model)
-    size, parts = fixed or (_BATCH if model.count_params() < _LARGE else _BATCH // 8), []
-    for start in range(0, count, size):
-        rows = np.arange(start, start + size) % count if fixed else slice(start, start + size)
-        parts.append(keras.tree.map_structure(ops.convert_to_numpy, run(batches.rows(x, rows))))
-    return batches.rows(batches.join(parts), slice(count))
+    if size := structure.fixed_batch_size(model) or _BATCH * (traits(model).is_small and batches.is_dense(x)):
+        return _padded(x, size, run)
+    size = _BATCH if model.count_params() < _LARGE else _BATCH // 8
+    parts = (run(batches.rows(x, slice(start, start + size))) for start in range(0, batches.size(x), size))
+    return batches.join([keras.tree.map_structure(ops.convert_to_numpy, part) for part in parts])
+
+
+def _padded(x: Any, size: int, run: Callable[[Any], Any]) -> Any:
+    """Returns `run(x)` from batches of exactly this size, the last one filled up with other rows."""
+    count = batches.size(x)
+    parts = (
+        run(x if size == count else batches.rows(x, np.arange(i, i + size) % count)) for i in range(0, count, size)
+    )
+    return batches.rows(batches.join([keras.tree.map_structure(ops.convert_to_numpy, p) for p in parts]), slice(count))
+
+
+class _Traits(NamedTuple):
+    """What a model's layers decide about its passes."""
+
+    #: Whether a whole batch takes hardly longer than one row, so that one shape can serve any number of them.
+    is_small: bool
+    is_dense: bool
+    suits_xla: bool
+    is_noisy: bool
+    #: Whether some noise is on activations.
+    is_by_row: bool
+
+
+def traits(model: keras.Model) -> _Traits:
+    """To walk the layers at each call would take longer than a small network's draws."""
+    if model not in _traits or not model.built:
+        shapes = [tensor.shape for tensor in getattr(model, "inputs", None) or ()]
+        is_dense = bool(shapes) and all(len(shape) == 2 for shape in shapes) and is_dense_network(model)
+        noisy = structure.find(model, Stochastic)
+        is_by_row = not all(isinstance(layer, Noisy) for layer in noisy)
+        found = _Traits(is_dense and model.count_params() < _SMALL, is_dense, suits_xla(model), bool(noisy), is_by_row)
+        return _traits.setdefault(model, found) if model.built else found
+    return _traits[model]
 
 
 def default_batch_size(model: keras.Model) -> int:
     """Each batch draws the weights again, so a network whose examples take little memory gets large ones."""
-    shapes = [tensor.shape for tensor in getattr(model, "inputs", None) or ()]
-    shapes += [(None, layer.units) for layer in structure.find(model, keras.layers.Dense)]
-    is_small = getattr(model, "inputs", None) and all(len(s) == 2 and (s[1] or np.inf) <= 4096 for s in shapes)
     # Noise on activations follows a row's place in its batch, so there the size is part of what a seed means.
-    weights_only = all(isinstance(layer, Noisy) for layer in structure.find(model, Stochastic))
-    return structure.fixed_batch_size(model) or (4096 if is_small and weights_only and is_dense_network(model) else 512)
+    is_light = (known := traits(model)).is_dense and not known.is_by_row
+    if is_light and not known.is_small:
+        widths = [tensor.shape[1] or np.inf for tensor in model.inputs]
+        is_light = max(*widths, *(layer.units for layer in structure.find(model, keras.layers.Dense)), 0) <= 4096
+    return structure.fixed_batch_size(model) or (4096 if is_light else 512)
 
 
 def _expectations(outputs: Any, kinds: list[Likelihood]) -> Iterator[tuple[Likelihood, Tensor]]:

@@ -8,8 +8,6 @@ import numpy as np
 
 from nib_tfp import arguments, batches, likelihoods
 from nib_tfp.draws import seed_word_for
-from nib_tfp.graph import structure
-from nib_tfp.layers.noise.stochastic import Stochastic
 from nib_tfp.likelihoods.base import Likelihood
 from nib_tfp.tables import columns
 from nib_tfp.uncertainty import answers, calibration, passes
@@ -129,7 +127,7 @@ def predict(
     size = passes.default_batch_size(model) if batch_size is None else arguments.count("batch_size", batch_size)
     examples, kinds = batches.Examples(columns.for_model(model, x)), calibration.kinds_of(model, outputs)
     state = calibration.of(model, kinds)
-    if not structure.find(model, Stochastic):
+    if not passes.traits(model).is_noisy:
         if not state.names:
             raise ValueError(
                 f"Model '{model.name}' has no noise to draw. Convert it with nib_tfp.bottleneck and train that."

@@ -26,6 +26,10 @@ def execute(
         sys.stdout.reconfigure(errors="backslashreplace")
     options = parser.parse_args(argv)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # A search's chief, and workers that share a GPU, must not each take all of its memory.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # TensorFlow's own switch for repeatable results would make Keras turn XLA off.
+    os.environ.setdefault("XLA_FLAGS", "--xla_gpu_deterministic_ops=true")
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         import_quietly()

@@ -16,7 +16,7 @@ from nib_tfp.backend import Tensor, kernels
 
 
 def normal(key: Tensor, like: Tensor, stream: int = 0) -> Tensor:
-    """Returns float32 standard normal samples in the shape of `like`. `key` holds three int32 words."""
+    """Returns float32 standard normal samples in the shape of `like`. `key` holds three words, of which 32 bits count."""
     shape = ops.shape(like)
     rows, columns = (math.prod(shape[:-1]), shape[-1]) if len(like.shape) else (1, 1)
     row_starts = ops.reshape(ops.arange(rows, dtype="int32") * columns, (*shape[:-1], 1))
@@ -26,7 +26,7 @@ def normal(key: Tensor, like: Tensor, stream: int = 0) -> Tensor:
 def normal_rows(key: Tensor, row_starts: Tensor, columns: Tensor, stream: int = 0) -> Tensor:
     """Returns the rows of `normal(key, ...)` that start at these flat int32 positions, of shape (..., 1)."""
     offsets, stream = ops.arange(columns, dtype="int32"), ops.convert_to_tensor(stream, "int32")
-    samples = kernels.traced_once(_samples, ops.convert_to_tensor(key), stream, row_starts, offsets)
+    samples = kernels.traced_once(_samples, ops.cast(key, "int32"), stream, row_starts, offsets)
     return ops.reshape(samples, (*ops.shape(row_starts)[:-1], columns))
 
 

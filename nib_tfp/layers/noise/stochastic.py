@@ -41,7 +41,9 @@ class Stochastic(keras.Layer):
             return None
         # Replicas share the generator's state, so their number is the key's third word.
         rest = ops.convert_to_tensor([backend.replica_id(), *[warmup_steps] * bool(warmup_steps)], "int32")
-        return Noise(ops.concatenate([ops.cast(self.seed_generator.next(), "int32"), rest]), per_example=True)
+        # It keeps the generator's type. TensorFlow holds int32 on the host, so a GPU would wait here in each layer.
+        words = self.seed_generator.next()
+        return Noise(ops.concatenate([words, ops.cast(rest, words.dtype)]), per_example=True)
 
     @property
     def is_drawing(self) -> bool:

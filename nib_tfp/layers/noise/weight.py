@@ -266,7 +266,9 @@ def noise_for(bits: float, prior_scale: float) -> float:
 
 
 def _numpy(tensor: Tensor) -> np.ndarray:
-    return np.asarray(ops.convert_to_numpy(tensor), np.float64)
+    return np.asarray(
+        backend.read(tensor) if isinstance(tensor, keras.Variable) else ops.convert_to_numpy(tensor), float
+    )
 
 
 def _described_numbers(centre: np.ndarray) -> int:
