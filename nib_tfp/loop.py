@@ -53,9 +53,11 @@ def compile_for(
     model.compile(
         optimizer or keras.optimizers.Adam(rate, weight_decay=schedule.weight_decay),
         loss,
-        jit_compile=not backend.ON_TENSORFLOW or (xla and suits_xla(model) and not backend.is_constrained(model)),
-        # Keras cannot run several steps at once on replicas.
-        steps_per_execution=1 if backend.has_strategy() else schedule.round_steps,
+        jit_compile=(xla and suits_xla(model) and not backend.is_constrained(model))
+        if backend.ON_TENSORFLOW
+        else not backend.ON_TORCH,
+        # Keras cannot run several steps at once on replicas, or on PyTorch.
+        steps_per_execution=1 if backend.has_strategy() or backend.ON_TORCH else schedule.round_steps,
         **rest,
     )
     model.optimizer.build(model.trainable_variables)

@@ -14,6 +14,7 @@ import numpy as np
 Tensor = Any
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
+ON_TORCH = keras.backend.backend() == "torch"
 if ON_TENSORFLOW:
     import tensorflow as tf
 

@@ -24,7 +24,8 @@ class Read(NamedTuple):
 
 def reads(function: Callable[..., Any], specs: list[Any]) -> list[Read]:
     """Returns the reads of `function`, for arguments with the shapes and types of `specs`."""
-    return list((_in_tensorflow if backend.ON_TENSORFLOW else _in_jax)(function, specs))
+    tracers = {"tensorflow": _in_tensorflow, "jax": _in_jax, "torch": _in_torch}
+    return list(tracers[keras.backend.backend()](function, specs))
 
 
 def identities(variable: keras.Variable) -> set[int]:
@@ -98,8 +99,23 @@ def _in_jax(function: Callable[..., Any], specs: list[Any]) -> Iterator[Read]:
                 if hasattr(inner, "eqns"):
                     yield from search(getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), scope)
 
-    # JAX needs whole shapes. Any size shows the same reads, if it is large enough for a network's strides.
-    shapes = [[size or (224 if axis else 2) for axis, size in enumerate(spec.shape)] for spec in specs]
-    arguments = [jax.ShapeDtypeStruct(shape, spec.dtype) for shape, spec in zip(shapes, specs, strict=True)]
-    traced = jax.make_jaxpr(function)(*arguments)
+    traced = jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(_whole(spec), spec.dtype) for spec in specs))
     yield from search(traced.jaxpr, traced.consts, "")
+
+
+def _in_torch(function: Callable[..., Any], specs: list[Any]) -> Iterator[Read]:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    # The inputs have no values, so code that leaves PyTorch with them fails, and is not taken for a constant.
+    tracer = make_fx(lambda tensors: function(*tensors), tracing_mode="fake", _allow_non_fake_inputs=True)
+    traced = tracer([keras.ops.zeros(_whole(spec), spec.dtype) for spec in specs])
+    traced.graph.eliminate_dead_code()
+    for node in traced.graph.nodes:
+        if node.op == "get_attr" and node.users:
+            yield Read("", keras.ops.convert_to_numpy(value := getattr(traced, node.target)), id(value))
+        yield from (Read("", np.array(part)) for part in node.args if isinstance(part, float))
+
+
+def _whole(spec: Any) -> list[int]:
+    """Any size shows the same reads, if it is large enough for a network's strides."""
+    return [size or (224 if axis else 2) for axis, size in enumerate(spec.shape)]

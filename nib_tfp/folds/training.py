@@ -126,7 +126,7 @@ class Folds:
         bare = keras.Model(members.input, members.output, name=members.name)  # Without its optimizer.
         outputs = self._ending(ops.mean(bare(self.front.output), 1), line or Line())
         model = NoisyFunctional(self.front.input, outputs, name="mlp")
-        model.compile("adam", self.targets.loss, jit_compile=False)
+        model.compile("sgd", self.targets.loss, jit_compile=False)  # Its loss says what the outputs mean.
         return model
 
     def finish(self, members: keras.Model, draws: int = 0) -> tuple[keras.Model, dict[int, np.ndarray]]:

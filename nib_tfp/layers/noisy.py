@@ -69,7 +69,7 @@ class Noisy(Stochastic):
         self.rates: Any = None
         self.noisy_weights: tuple[NoisyWeight, ...] = ()
         self.supports_masking = layer.supports_masking
-        self.supports_jit = layer.supports_jit
+        self.supports_jit = self.supports_jit and layer.supports_jit
         self._plans = None if plans is None else tuple(plan.TensorPlan(**tensor) for tensor in plans)
         self.progress = Progress(layer, self.seed_generator, options.warmup_steps)
         is_new = layer.built and plans is None

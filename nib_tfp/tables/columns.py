@@ -15,7 +15,8 @@ from nib_tfp.messages import some
 from nib_tfp.tables import dates
 
 #: For each column, as on a card: its "name" in the table, its "kind" (number, date or category), its
-#: "input"; a date's "format"; and any "unit" of a number, and the ends of its "usual" range.
+#: "input"; a date's "format"; and any "unit" of a number, the ends of its "usual" range, and an
+#: "origin" where it varies too little beside its size for float32.
 Columns = list[dict[str, Any]]
 #: What pandas reads as a missing value.
 _READ_AS_MISSING = ("", "na", "n/a", "#n/a", "#n/a n/a", "#na", "<na>", "nan", "-nan", "null", "none")
@@ -51,11 +52,12 @@ def to_inputs(rows: Any, columns: Columns) -> dict[str, np.ndarray]:
 
 
 def values_of(given: Any, column: dict[str, Any]) -> np.ndarray:
-    """Returns one column's cells as float32, or as the categories that they stand for."""
+    """Returns one column's cells as floats, or as the categories that they stand for."""
     import pandas as pd
 
-    if column["kind"] != "category" and (array := np.asarray(given)).dtype.kind in "biuf":
-        return array.astype("float32").ravel()
+    dtype = "float64" if "origin" in column else "float32"
+    if column["kind"] != "category" and (array := np.asarray(given)).dtype.kind in "biufm":
+        return (array / np.timedelta64(1, "D") if array.dtype.kind == "m" else array).astype(dtype).ravel()
     cells = pd.Series(np.asarray(given, object).ravel(), dtype=object)
     if column["kind"] == "category":
         codes, distinct = pd.factorize(cells, use_na_sentinel=False)
@@ -74,9 +76,9 @@ def values_of(given: Any, column: dict[str, Any]) -> np.ndarray:
         row = (given if hasattr(given, "iloc") else cells).index[wrong[0]]
         raise ValueError(
             f"Column {column['name']!r} must hold {column['kind']}s, but row {row} has "
-            f"{cells[wrong[0]]!r}. Convert it, or score the file with train.predict."
+            f"{cells[wrong[0]]!r}. Convert it, or empty the cell."
         )
-    return values.to_numpy("float32")
+    return values.to_numpy(dtype)
 
 
 def unfamiliar(inputs: dict[str, np.ndarray], columns: Columns) -> list[str]:
@@ -103,7 +105,7 @@ def _meaning(text: str) -> Any:
     """Returns what stays of a cell when a spreadsheet or pandas has read and written it."""
     if re.fullmatch(r"[-+]?[0-9]{1,15}([.,]0+|\.[0-9]*)?", key := match_key(text)):
         return float(key.replace(",", "."))
-    return "" if key in _READ_AS_MISSING else key
+    return "" if key in _READ_AS_MISSING else {"true": 1.0, "false": 0.0}.get(key, key)
 
 
 def _category(cell: Any, name: str, spellings: Mapping[Any, list[str]]) -> str:

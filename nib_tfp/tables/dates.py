@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 ISO = "ISO8601"
-_SHORT_DATE, _SHORT_YEARS = r"\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d", ["%m/%d/%y", "%d/%m/%y", "%d.%m.%y"]
+#: pandas guesses no format with a short year. A spreadsheet's "Apr-24" is a month.
+_SHORT_DATE = r"\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d|(\d\d?-)?[A-Za-z]{3}-\d\d"
+_SHORT_YEARS = ["%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%b-%y", "%b-%y"]
 
 
 def formats_of(cells: Any) -> list[str]:
@@ -14,16 +16,25 @@ def formats_of(cells: Any) -> list[str]:
     import pandas as pd
 
     texts = pd.Series(pd.unique(cells[cells != ""]))
+    some = texts.sample(min(8, len(texts)), random_state=0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        guesses = [pd.tseries.api.guess_datetime_format(text, first) for text in texts[:3] for first in (False, True)]
+        guesses = [pd.tseries.api.guess_datetime_format(text, first) for text in some for first in (False, True)]
     # A date that starts with its year never has the day before the month.
     forms = [guess for guess in guesses if guess and "%Y" in guess and not guess.startswith(("%Y-%d", "%Y/%d"))]
-    forms = [ISO, *forms] if forms else _SHORT_YEARS * bool(texts[:3].str.fullmatch(_SHORT_DATE).any())
+    forms = [ISO, *forms] if forms else _SHORT_YEARS * bool(some.str.fullmatch(_SHORT_DATE).any())
     readings = {form: days(texts, form) for form in dict.fromkeys(forms)}
     read = {form: np.isfinite(values).mean() for form, values in readings.items()}
     best = [form for form in reversed(readings) if read[form] >= max(0.9, *read.values())]
+    # The first of each month over several years is likelier than the first days of each January.
+    monthly = [form for form in best if np.ptp(readings[form]) > 366 and _are_firsts(readings[form])]
+    best = monthly if len(best) > 1 and monthly else best
     return list({readings[form].tobytes(): form for form in best}.values())
+
+
+def _are_firsts(values: np.ndarray) -> bool:
+    found = values.astype("int64").astype("datetime64[D]")
+    return bool(np.all(found == found.astype("datetime64[M]")))
 
 
 def days(cells: Any, form: str) -> np.ndarray:

@@ -39,8 +39,9 @@ def compact(inputs: dict[str, np.ndarray], columns: Columns) -> np.ndarray:
 
     def of(column: dict[str, Any]) -> np.ndarray:
         values = inputs[column["input"]][:, 0]
-        is_category = column["kind"] == "category"
-        return pd.Index(column["categories"], dtype=object).get_indexer(values) + 1 if is_category else values
+        if column["kind"] == "category":
+            return pd.Index(column["categories"], dtype=object).get_indexer(values) + 1
+        return values - column.get("origin", 0)
 
     return np.stack([of(column) for column in columns], 1, dtype="float32")
 
@@ -50,7 +51,12 @@ def look_up(columns: Columns) -> keras.Model:
     inputs, parts = {}, []
     for column in columns:
         key, is_category = column["input"], column["kind"] == "category"
-        inputs[key] = part = keras.Input((1,), dtype="string" if is_category else "float32", name=key)
+        dtype = "string" if is_category else "float64" if "origin" in column else "float32"
+        inputs[key] = part = keras.Input((1,), dtype=dtype, name=key)
+        if "origin" in column:
+            part = ops.cast(
+                layers.Rescaling(1.0, -column["origin"], dtype=dtype, name=f"prepare_{key}")(part), "float32"
+            )
         if is_category:
             part = ops.cast(
                 layers.StringLookup(vocabulary=column["categories"], name=f"prepare_{key}")(part), "float32"
@@ -111,7 +117,7 @@ class Encoding:
             is_free = [column["kind"] == "date" or column["name"] in self.trends for column in columns]
             low, high = np.where(is_free, [[-1e30], [1e30]], ends).astype("float32")
             numbers = ops.minimum(ops.maximum(numbers, low), high)
-        gaps = np.flatnonzero(np.isnan(values).any(0)).astype("int32")
+        gaps = np.flatnonzero(np.isnan(values).any(0) & ~np.isnan(values).all(0)).astype("int32")
         return [
             (numbers, 1.0),
             (ops.clip(_mapped(filled, pieces), 0.0, 1.0), _PIECE_SIZE) if pieces else None,

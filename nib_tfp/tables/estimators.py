@@ -82,6 +82,11 @@ class _Estimator(base.BaseEstimator):
         elif X.ndim != 2 or 0 in X.shape:
             raise ValueError(f"`X` must be a table with rows and columns. Received shape {X.shape}")
         validation.validate_data(self, X, reset=reset, skip_check_array=True)
+        # scikit-learn checks only names that are strings.
+        labels = list(getattr(X, "columns", ()))
+        self._labels: list[Any] = labels if reset else self._labels
+        if labels != self._labels and set(labels) == set(self._labels):
+            raise ValueError(f"The columns must be in the order that they had in `fit`: {self._labels[:20]}")
         names = getattr(self, "feature_names_in_", range(self.n_features_in_))
         return pd.DataFrame(X).set_axis([*map(str, names)], axis=1)
 
@@ -194,25 +199,28 @@ class NIBRegressor(base.RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows with the same value in `groups` are related, and stay in one fold."""
-        self._fit(
-            X, utils.check_array(_targets(y), ensure_2d=False, dtype=float, input_name="y"), 0, sample_weight, groups
-        )
+        y = utils.check_array(_targets(y), ensure_2d=False, dtype=float, input_name="y")
+        self._origin = problem.origin_of(y) or None
+        self._fit(X, y - (self._origin or 0), 0, sample_weight, groups)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Returns each row's expected target."""
-        return self._answer(X, lambda found: found.mean[:, 0])
+        return self._answer(X, lambda found: self._moved(found.mean[:, 0]))
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """Returns the lower and upper ends of intervals that hold about this share of new targets."""
-        lower, upper = self._answer(X, lambda found: np.hstack(found.interval(coverage))).T
+        lower, upper = self._answer(X, lambda found: self._moved(np.hstack(found.interval(coverage)))).T
         return lower, upper
+
+    def _moved(self, values: np.ndarray) -> np.ndarray:
+        return values if self._origin is None else values.astype(float) + self._origin
 
 
 def _targets(y: Any) -> np.ndarray:
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    y = validation.column_or_1d(y, warn=True)
+    y = validation.column_or_1d(y.tolist() if str(getattr(y, "dtype", "")) == "boolean" else y, warn=True)
     if len(gaps := np.flatnonzero(pd.isna(y))):
         raise ValueError(f"Input y contains NaN or None, first in row {gaps[0]}. Leave out the rows without a target.")
     return utils.check_array(y, ensure_2d=False, dtype=None, input_name="y")

@@ -6,7 +6,7 @@ import pandas as pd
 from nib_tfp.tables import dates
 from nib_tfp.tables.columns import values_of
 
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty", "timedelta64")
 _DATES = ("datetime64", "datetime", "date")
 
 
@@ -26,7 +26,7 @@ def typed(rows: pd.DataFrame) -> pd.DataFrame:
         if forms:
             formats[name] = forms[0]
         column = {"name": name, "kind": "date" if forms else "number" if kind in _NUMBERS else "category"}
-        values = values_of(cells, column | {"format": formats.get(name)})
+        values = values_of(cells, column | {"format": formats.get(name), "origin": 0})
         found[name] = pd.Series(values, dtype=object if column["kind"] == "category" else np.float64)
     frame = pd.DataFrame(found)
     frame.attrs["dates"] = formats

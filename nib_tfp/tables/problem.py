@@ -37,9 +37,16 @@ def describe(rows: pd.DataFrame) -> Columns:
             column |= {"kind": "date", "format": form}
         elif (span := cells.max() - cells.min()) > 0:
             column["usual"] = [cells.min() - span / 2, cells.max() + span / 2]
+            column |= {"origin": origin} if (origin := origin_of(cells.to_numpy())) else {}
         if unit := rows.attrs.get("units", {}).get(name):
             column["unit"] = unit
     return columns
+
+
+def origin_of(values: np.ndarray) -> float:
+    """Returns what to take off numbers such as timestamps, whose differences float32 would lose; or else 0."""
+    mean, spread = moments.standard_units(values)
+    return float(mean[0]) if abs(mean[0]) > 1e4 * spread[0] > 0 else 0.0
 
 
 def folds_of(

@@ -80,6 +80,7 @@ SUMMED = {
     "second column": [PLAIN, summary(PLAIN, "sum", shop="Gesamt")],
     "blank label": [PLAIN, summary(PLAIN, "mean")],
     "both": [PLAIN, summary(PLAIN, "sum", shop="Total"), summary(PLAIN, "mean", shop="Average")],
+    "a footer": [PLAIN, *(summary(PLAIN, how, shop=how) for how in ("sum", "mean", "min", "max"))],
     "label among numbers": [PLAIN, summary(PLAIN, "sum", area="Total")],
     "subtotals": [*(p for s in SHOPS for p in (s, summary(s, "sum", shop="Subtotal"))), summary(PLAIN, "sum")],
     "named subtotals": [part for s in SHOPS for part in (s, summary(s, "sum", shop=s.shop.iloc[0]))],
@@ -109,6 +110,7 @@ def test_ordinary_rows_are_no_summaries(seed):
         (["$565,994", "$ -", "($1,200)"], [565_994, 0, -1200]),
         (["65 kg", "7.5 KG", "3"], [65, 7.5, 3]),
         (["90 USD", "1e3 USD", "2 USD"], [90, 1000, 2]),
+        (["1 year", "2 years", "3 Years"], [1, 2, 3]),
         (["1e5", "2E-3", "4"], [1e5, 2e-3, 4]),
     ],
 )
@@ -146,3 +148,18 @@ def test_names_are_left_out_and_a_nameless_identifier_comes_along(capsys):
 def test_a_note_of_several_lines_is_one_cell():
     notes = ["Dear Ann,\nfine, thanks.\nBob", "a\nb", "one, two"] * 40
     assert len(load(PLAIN.assign(note=notes)).train) == 84
+
+
+@pytest.mark.parametrize(
+    ("form", "step"), [("%m/%d/%Y %I:%M %p", "31h"), ("%d-%b-%y", "D"), ("%b-%y", "MS"), ("%m/%d/%Y", "MS")]
+)
+def test_dates_as_spreadsheets_show_them(form, step):
+    days = pd.date_range("2010-01-01", periods=120, freq=step)
+    assert load(PLAIN.assign(day=days.strftime(form))).fingerprint == load(PLAIN.assign(day=days)).fingerprint
+
+
+def test_a_missing_percent_sign_and_a_target_beyond_float32_are_named():
+    with pytest.raises(ValueError, match="row 2, column 'share': '48' has no %"):
+        load(PLAIN.assign(share=["48", *(f"{i}%" for i in range(119))]))
+    with pytest.raises(ValueError, match="column 'y': float32 would lose"):
+        load(PLAIN.assign(y=PLAIN.y + 1.7e9))

@@ -39,6 +39,16 @@ def test_a_regression_takes_a_frame_in_any_units_and_pickles():
 
 
 @pytest.mark.slow
+def test_durations_timestamps_and_numbered_columns():
+    z = normal(200, 2).astype(float)
+    x, y = pd.DataFrame({0: pd.to_timedelta(z[:, 0] + 50, "h"), 1: 1.7e9 + z[:, 1]}), 1.7e9 + z.sum(1)
+    model = NIBRegressor(steps=25).fit(x[:150], y[:150])
+    assert model.score(x[150:], y[150:]) > 0.99
+    with pytest.raises(ValueError, match="in the order"):
+        model.predict(x[[1, 0]])
+
+
+@pytest.mark.slow
 def test_a_rare_class_is_flagged_and_sets_cover():
     x, noise = normal(5000, 3), normal(5000, seed=1)
     y = np.where(x[:, 0] + noise > 2.3, "fraud", "fine")

@@ -49,11 +49,13 @@ def test_a_rare_class_has_a_threshold_that_the_bound_and_the_audit_count(size, c
 def test_a_file_that_is_saved_again_gives_the_same_answers_and_new_values_are_flagged():
     rows = pd.DataFrame({"open": np.arange(300) % 2 == 0, "kind": np.resize(["1", "2", "3+"], 300), "x": normal(300)})
     rows["day"] = pd.date_range("2024-01-01", periods=300)
-    rows.assign(y=1e-9 * (rows.x + 3 * rows.open + normal(300, seed=1) / 5)).to_csv("rows.csv", index=False)
+    rows["stamp"] = 1.7e9 + (late := normal(300, seed=2).astype(float))
+    rows.assign(y=1e-9 * (rows.x + late + 3 * rows.open + normal(300, seed=1) / 5)).to_csv("rows.csv", index=False)
     table.main(ROWS)
     assert (card := nib_tfp.read_card("out"))["test_rmse"] < 0.3 * card["trivial_scores"]["rmse"]
     again = rows.assign(open=rows.open.map(str).str.upper(), kind=rows.kind.replace("1", " 1.0"))
     again = again.assign(day=rows.day.dt.strftime("%m/%d/%Y"))
+    again.loc[:9, "open"] = ["1", "0"] * 5
     again.loc[298, "kind"], again.loc[299, "x"] = "4", 50
     found = scored(again)
     assert found.prediction[:298].equals(scored(rows).prediction[:298])

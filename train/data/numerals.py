@@ -116,7 +116,14 @@ def _one_unit(sheet: Sheet, column: str, units: pd.Series, known: str | None) ->
 def _undecorated(cells: pd.Series) -> tuple[pd.Series, pd.Series]:
     """Returns the cells without units and the spaces between thousands, and with a plain minus; and their units."""
     odd = cells[cells.str.contains(r"[^-+.,0-9]")].astype(object)
-    units = odd.str.extract(_UNIT)[0].astype(object).str.strip().str.casefold().reindex(cells.index)
+    units = (
+        odd.str.extract(_UNIT)[0]
+        .astype(object)
+        .str.strip()
+        .str.casefold()
+        .str.replace(r"(?<=\w{3})s$", "", regex=True)
+        .reindex(cells.index)
+    )
     if odd.empty:
         return cells, units
     is_nought = odd.str.fullmatch(
@@ -134,7 +141,11 @@ def _evident_mark(sheet: Sheet, column: str, text: pd.Series) -> str | None:
     """Returns the decimal mark that some cell of the column proves, and refuses cells that are not numbers."""
     point, comma = text.str.fullmatch(_NUMBER["."]), text.str.fullmatch(_NUMBER[","])
     if not (point | comma).all():
-        raise sheet.fault((point | comma).idxmin(), column, "is not a finite number. Correct it, or empty the cell.")
+        raise sheet.fault(
+            (point | comma).idxmin(),
+            column,
+            "is not a finite number. Correct it, empty the cell, or --ignore the column.",
+        )
     only_point, only_comma = point & ~comma, comma & ~point
     if only_point.any() and only_comma.any():
         rarer = only_comma if only_comma.sum() <= only_point.sum() else only_point
@@ -158,6 +169,9 @@ def _parse(sheet: Sheet, column: str, text: pd.Series, evident_mark: str | None)
             )
     plain = text.str.replace(_OTHER_MARK[mark], "").str.replace(",", ".")
     values = plain.str.rstrip("%").astype(np.float64) / np.where(plain.str.endswith("%"), 100, 1)
+    is_percent = plain.str.endswith("%")
+    if is_percent.mean() > 0.5 and (is_bare := ~is_percent & (values.abs() > 1)).any():
+        raise sheet.fault(is_bare.idxmax(), column, "has no %, as the rest of its column does. Add it.")
     too_large = values.abs() > float(np.finfo(np.float32).max)
     if too_large.any():
         raise sheet.fault(too_large.idxmax(), column, "is too large to train on. Correct it, or empty the cell.")

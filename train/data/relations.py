@@ -57,7 +57,10 @@ def default_time(sheet: Sheet, dates: dict[str, pd.Series]) -> str | None:
 
 
 def note_left_out(sheet: Sheet, names: list[str]) -> None:
-    _notice(sheet, f"left out {listing(names)}, which looks like an identifier. To use it, pass --keep.")
+    _notice(
+        sheet,
+        f"left out {listing(names)}, which differs in nearly every row, as an identifier does. To use it, pass --keep.",
+    )
 
 
 def in_time(sheet: Sheet, time: str, values: pd.Series | None, rows: pd.Index) -> tuple[np.ndarray, str]:

@@ -17,7 +17,7 @@ from train.data.sheet import Sheet, read_sheet
 _CHANCE = 1e-3
 #: A row stands out if its words and gaps are this rare. Half of its numbers may then be something else.
 _ODD = 0.1
-_WINDOW = 256
+_WINDOW, _FOOTER = 256, 8
 
 
 def read_examples(path: str | Path, expected: Sequence[str]) -> Sheet:
@@ -28,6 +28,9 @@ def read_examples(path: str | Path, expected: Sequence[str]) -> Sheet:
         return sheet
     oddness, values = _oddness(sheet, numbers), numbers.to_numpy(float)
     found = _summaries(values, oddness)
+    # The few odd rows below a total at the end are the rest of a footer, such as the least and the largest.
+    footer = np.logical_and.accumulate((found | (oddness <= _FOOTER / len(found)))[: -_FOOTER - 1 : -1])[::-1]
+    found[-_FOOTER:] |= footer & (footer & found[-_FOOTER:]).cumsum().astype(bool)
     rest = np.flatnonzero(~found)[::-1]  # A total can also stand above its rows.
     found[rest] = _summaries(values[rest], oddness[rest])
     if found.any():

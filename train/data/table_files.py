@@ -52,6 +52,8 @@ def _parquet(path: Path) -> str:
     about = parquet.read_metadata(path)
     limits.check_table(path, 2 * about.num_rows * about.num_columns)
     rows = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    for name in rows.select_dtypes("timedelta"):
+        rows[name] /= pd.Timedelta(days=1)
     return rows.to_csv(index=any(rows.index.names))
 
 

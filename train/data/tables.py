@@ -188,6 +188,10 @@ def encode_target(sheet: Sheet, target: str, values: pd.Series, task: Task) -> t
         distinct = values.nunique()
         few_codes = distinct <= min(MAX_AUTO_CLASSES, len(values) / 2) and (values % 1 == 0).all()
         if task == "regress" or (task == "auto" and not few_codes):
+            if 0 < values.std() < 1e-6 * abs(values.mean()):
+                raise ValueError(
+                    f"{origin}: float32 would lose the differences between these. Subtract {values.min()}."
+                )
             return values.to_numpy(np.float32), None
         spelled = sheet.cells[target][values.index]
         # Codes keep their leading zeros; otherwise 1 and 1.0 are one class.

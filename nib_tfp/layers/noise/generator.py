@@ -16,7 +16,7 @@ from nib_tfp.backend import Tensor, kernels
 
 
 def normal(key: Tensor, like: Tensor, stream: int = 0) -> Tensor:
-    """Returns float32 standard normal samples in the shape of `like`. `key` holds three words, of which 32 bits count."""
+    """Returns float32 standard normal samples in the shape of `like`. `key` holds three words of 32 bits."""
     shape = ops.shape(like)
     rows, columns = (math.prod(shape[:-1]), shape[-1]) if len(like.shape) else (1, 1)
     row_starts = ops.reshape(ops.arange(rows, dtype="int32") * columns, (*shape[:-1], 1))

@@ -30,6 +30,7 @@ class Stochastic(keras.Layer):
     def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.seed = seed
+        self.supports_jit = not backend.ON_TORCH  # Its compiler cannot follow our context variables.
         self.seed_generator = keras.random.SeedGenerator(seed)
 
     def next_noise(self, training: bool | None, warmup_steps: int = 0) -> Noise | None:
