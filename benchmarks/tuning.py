@@ -4,6 +4,7 @@ import argparse
 import functools
 import resource
 import tempfile
+import time
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,14 @@ from benchmarks import common
 from train.jobs.kinds import job_for
 from train.jobs.settings import VaeSearchSettings, VaeSettings
 from train.run import command
+from train.run.results import Results
 
 
-def measure(options: argparse.Namespace) -> None:
+def against_a_grid(options: argparse.Namespace) -> None:
     import keras
     import keras_tuner
 
     from train.jobs import search
-    from train.run.results import Results
 
     flags, job = VaeSearchSettings(), job_for(VaeSettings())
     peaks = []
@@ -58,5 +59,32 @@ def measure(options: argparse.Namespace) -> None:
     print("Peak memory after each trial, MB:", found["peak_megabytes"])
 
 
+def thirty_trials() -> dict[str, Any]:
+    """A search in a user's own code, where each trial has a new model."""
+    import keras_tuner
+
+    from nib_tfp.tuning import CapacityHyperModel
+
+    data, marks = common.images(None, 600).train, []
+
+    def build() -> Any:
+        marks.append((time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024))
+        (model := common.image_mlp()).compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+        return model
+
+    with tempfile.TemporaryDirectory() as folder:
+        tuner = keras_tuner.RandomSearch(CapacityHyperModel(build), "val_loss", 31, directory=folder)
+        tuner.search(data.x, data.y, epochs=2, validation_split=0.2, verbose=0)
+    times, peaks = np.transpose(marks[1:])
+    return {"seconds": np.diff(times).round(1), "peak_megabytes": peaks}
+
+
+def measure(options: argparse.Namespace) -> None:
+    if "memory" in options.only:
+        print(Results(options.results / "tuning.json").get({"trials": 30, "own_code": True}, thirty_trials))
+    if "vae" in options.only:
+        against_a_grid(options)
+
+
 if __name__ == "__main__":
-    command.execute(common.parser(__doc__, ["vae"]), measure, None)
+    command.execute(common.parser(__doc__, ["memory", "vae"]), measure, None)

@@ -16,6 +16,8 @@ _TORCH = {
     "bayesian-torch Flipout": "Flipout",
 }
 _MLP = Workload((784,), 64, (("dense", 512, "relu"), ("dense", 512, "relu"), ("dense", 10, None)))
+_SMALL = Workload((3,), 32, (("dense", 16, "relu"), ("dense", 2, None)))
+_MEDIUM = Workload((100,), 64, (("dense", 128, "relu"), ("dense", 10, None)))
 
 
 def _installed(library: str) -> bool:
@@ -54,6 +56,7 @@ def steps(workload: Workload) -> dict[str, Contender]:
 def prediction(examples: int) -> dict[str, Contender]:
     shared = {"workload": _MLP, "examples": examples}
     found: dict[str, Contender] = {"nib_tfp": ("in_keras", "our_prediction", shared)}
+    found["nib_tfp, distilled"] = ("interfaces", "distilled", shared)
     for estimator in ("Reparameterization", "LocalReparameterization"):
         for xla in (False, True):
             found[f"TFP {estimator}{', XLA' * xla}"] = (
@@ -113,6 +116,22 @@ RACES = {
     "predict_64": lambda: prediction(64),
     "predict_2048": lambda: prediction(2048),
     "exported": lambda: _interfaces("served", plain={"noise": "plain"}, nib_tfp={"noise": "ours"}),
+    "new_rows": lambda: {"nib_tfp": ("interfaces", "new_rows", {"workload": _SMALL})},
+    "new_lengths": lambda: {
+        f"{middle}, {noise}": ("interfaces", "new_lengths", {"middle": middle, "noise": noise})
+        for middle in ("average", "lstm")
+        for noise in ("plain", "ours")
+    },
+    "one_epoch": lambda: {
+        name: ("interfaces", "fit", {"workload": WORKLOADS["mlp_batch_200"], "noise": noise, "steps": 40})
+        for name, noise in (("Keras, no noise", "plain"), ("nib_tfp", "priced"))
+    },
+    "estimator": lambda: {f"{rows} rows": ("interfaces", "estimator", {"rows": rows}) for rows in (1000, 10_000)},
+    "trained_calls": lambda: {
+        f"{name}, {examples}": ("interfaces", "trained_call", {"workload": _MEDIUM, "name": name, "examples": examples})
+        for name in ("sets and novelty", "calibrate", "compress", "certify")
+        for examples in (1000, 10_000)[: 1 if name == "compress" else 2]
+    },
     "memory": memory,
     "calls": lambda: _interfaces("library_call", **{name: {"name": name} for name in ("bottleneck", "export", "load")}),
     "tenfold": lambda: _interfaces(

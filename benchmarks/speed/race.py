@@ -10,7 +10,7 @@ import numpy as np
 
 #: A module of this package, a function in it that returns the call to time, and that function's arguments.
 Contender = tuple[str, str, dict[str, Any]]
-_ROUNDS, _TURN_SECONDS = 12, 0.1
+_ROUNDS, _TURN_SECONDS, _ENOUGH_SECONDS = 12, 0.1, 8
 _AT_ONCE = [
     "tensorflow",
     "keras",
@@ -39,6 +39,8 @@ def race(contenders: dict[str, Contender], whole_processes: bool = False) -> dic
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(_ROUNDS):
         for name, pipe in pipes.items():
+            if sum(times[name]) > _ENOUGH_SECONDS and len(times[name]) > 1:
+                continue
             pipe.send(True)
             times[name] += pipe.recv()
     for name, pipe in pipes.items():

@@ -56,8 +56,11 @@ def test_predictions_for_new_numbers_of_rows_and_draws_trace_nothing(monkeypatch
     assert nib_tfp.predict(model, x[:5], draws=3).mean.shape == (5, 3)
 
 
-def test_a_length_that_varies_gets_no_kernel_of_its_own():
-    model = keras.Sequential([keras.Input((None,), dtype="int32"), nib_tfp.layers.Noisy(keras.layers.Embedding(9, 4))])
+@pytest.mark.parametrize("words", [9, 200_000])
+def test_a_length_that_varies_gets_no_kernel_of_its_own(words):
+    model = keras.Sequential(
+        [keras.Input((None,), dtype="int32"), nib_tfp.layers.Noisy(keras.layers.Embedding(words, 4))]
+    )
     run = backend.tf.function(lambda ids: model(ids, training=True))
     graph = run.get_concrete_function(backend.tf.TensorSpec((None, None), "int32")).graph
     kernels = [op for op in graph.get_operations() if "_XlaMustCompile" in op.node_def.attr]

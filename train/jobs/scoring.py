@@ -41,10 +41,12 @@ def score_file(settings: PredictSettings) -> None:
         if "backbone" in card and noisy is not None:
             stock, noisy, x = transfer.past_backbone(stock, noisy, x)
         outputs, shipped = run_model(stock, x), None
-        drawn = nib_tfp.predict(noisy, x, settings.draws, settings.seed, 128) if card["capacity"]["layers"] else None
         _check_width(outputs, card["classes"])
-        if noisy is not None:
-            state = read_calibration(Path(settings.export).expanduser(), card)
+        state = None if is_bare else read_calibration(Path(settings.export).expanduser(), card)
+        # A calibrated regression's intervals need no draws.
+        needs_draws = card["capacity"]["layers"] and (card["classes"] or not (state and state.answers))
+        drawn = nib_tfp.predict(noisy, x, settings.draws, settings.seed, 128) if needs_draws else None
+        if noisy is not None and state:
             shipped = calibrating.of_stock(state, noisy, outputs, x, drawn)
         table |= _classes(outputs, drawn, card["classes"], rule) if card["classes"] else {"prediction": outputs.ravel()}
         table |= _calibrated(shipped, card["classes"], settings.coverage) if shipped else {}

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import gc
 import importlib
 import io
 import logging
@@ -57,8 +58,13 @@ def for_job(
 def import_quietly() -> None:
     """Imports TensorFlow without the notices that it writes before any log level applies."""
     if "tensorflow" not in sys.modules:
-        with _muted_stderr():
-            importlib.import_module("tensorflow").config.list_physical_devices()
+        gc.disable()  # An import makes no garbage, and each collection would search all of it again.
+        try:
+            with _muted_stderr():
+                importlib.import_module("tensorflow").config.list_physical_devices()
+        finally:
+            gc.freeze()
+            gc.enable()
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
 

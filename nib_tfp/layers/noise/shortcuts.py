@@ -13,6 +13,8 @@ from nib_tfp.layers.noise.affine import AFFINE
 from nib_tfp.layers.noise.stochastic import Noise
 from nib_tfp.layers.noise.weight import NoisyWeight
 
+_SMALL_TABLE = 500_000
+
 
 def is_plain(layer: keras.Layer, weights: Sequence[NoisyWeight]) -> bool:
     """Returns whether `layer` does only what its Keras class does, on exactly these weights."""
@@ -24,7 +26,9 @@ def is_plain(layer: keras.Layer, weights: Sequence[NoisyWeight]) -> bool:
 def call(layer: keras.Layer, weights: Sequence[NoisyWeight], inputs: Tensor, noise: Noise | None) -> Tensor | None:
     """Returns the outputs of a plain `layer`, or None if this call has no shortcut."""
     if type(layer) is keras.layers.Embedding:
-        return _look_up(layer, weights[0], inputs, noise)
+        # Where the length varies, the rows in use get no kernel, and a small table is drawn whole in less time.
+        is_whole = noise and None in tuple(inputs.shape)[1:] and weights[0].size < _SMALL_TABLE
+        return None if is_whole else _look_up(layer, weights[0], inputs, noise)
     if (noise is None or noise.per_example) and _is_affine(layer, inputs):
         return affine.call(layer, weights, inputs, noise and noise.key)
     return None
