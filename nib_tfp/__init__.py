@@ -21,7 +21,7 @@ from nib_tfp.uncertainty.calibration import calibrate
 from nib_tfp.uncertainty.prediction import Prediction, predict
 from nib_tfp.vae.model import VAE
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "VAE",
     "Certificate",

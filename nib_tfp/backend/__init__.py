@@ -20,6 +20,8 @@ if ON_TENSORFLOW:
 
 _graphs: "weakref.WeakKeyDictionary[keras.Model, dict[Any, Any]]" = weakref.WeakKeyDictionary()
 _inlining = contextvars.ContextVar("inlining", default=False)
+#: Whether this is inside `compiled`, whose graphs nothing differentiates from outside.
+IS_FINAL = contextvars.ContextVar("is_final", default=False)
 #: These stay graphs inside `inlining`. Keras needs XLA for its own: on a CPU, grouped convolutions fail without it.
 _KEPT_GRAPHS = ("keras.src.backend.", "nib_tfp.")
 
@@ -34,11 +36,14 @@ def compiled(function: Callable[..., Any], xla: bool) -> Callable[..., Any]:
     ]
 
     def run(*tensors: Any) -> Any:
+        token = IS_FINAL.set(True)
         try:
             return graphs[0](*tensors)
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
             if len(graphs) == 1:
                 raise
+        finally:
+            IS_FINAL.reset(token)
         del graphs[0]  # Layers can claim to support XLA and not do so.
         return run(*tensors)
 

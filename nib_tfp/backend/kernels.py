@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from nib_tfp.backend import ON_TENSORFLOW, Tensor
+from nib_tfp.backend import IS_FINAL, ON_TENSORFLOW, Tensor
 
 if ON_TENSORFLOW:
     import tensorflow as tf
     from tensorflow.compiler.tf2xla.python import xla
+    from tensorflow.python.eager import record
 
 
 def kernel(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any) -> Any:
@@ -37,7 +38,8 @@ def fused(function: Callable[..., Any], tensors: dict[str, Any], **settings: Any
 
 def with_gradient(function: Callable[..., Any], gradient: Callable[..., Any], *tensors: Tensor) -> Any:
     """Returns `function(*tensors)`. TensorFlow's graphs differentiate it by `gradient(upstream, outputs, *tensors)`."""
-    if not _in_graph():
+    # TensorFlow keeps each custom gradient for ever, and with it the graph. A pass that only predicts needs none.
+    if not _in_graph() or (IS_FINAL.get() and not record.could_possibly_record()):
         return function(*tensors)
 
     @tf.custom_gradient

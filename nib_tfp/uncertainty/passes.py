@@ -23,7 +23,7 @@ from nib_tfp.likelihoods.base import Likelihood
 _MOST_FEATURES = 1024
 #: A model with more weights than this takes an eighth of the batch, which fits in memory and in caches.
 _BATCH, _LARGE = 256, 5_000_000
-_SMALL = 30_000
+_SMALL, _FEW = 30_000, 64
 _traits: "weakref.WeakKeyDictionary[keras.Model, _Traits]" = weakref.WeakKeyDictionary()
 
 
@@ -54,10 +54,10 @@ def outputs_of(model: keras.Model, x: Any) -> Any:
 
 def moments(model: keras.Model, x: Any, kinds: list[Likelihood], draws: int, seed: int) -> tuple[Any, list[Moments]]:
     """Returns the layout of the outputs for one batch, and each one's moments."""
-    dense, count, (is_small, _, may_compile, _, is_by_row) = batches.is_dense(x), batches.size(x), traits(model)
-    # XLA compiles for each shape. A larger network spends its time in matrix products, which need no compiling.
-    xla = dense and (is_small or is_by_row or backend.has_gpu()) and may_compile
-    sampler = backend.compiled_for(model, (*kinds, dense), functools.partial(_moments, kinds=kinds), xla)
+    dense, count, (is_small, is_dense, may_compile, _, is_by_row) = batches.is_dense(x), batches.size(x), traits(model)
+    # XLA compiles for each shape. With many rows, a larger network spends its time in products that need no compiling.
+    xla = dense and (is_small or is_by_row or (is_dense and count <= _FEW) or backend.has_gpu()) and may_compile
+    sampler = backend.compiled_for(model, (*kinds, dense, xla), functools.partial(_moments, kinds=kinds), xla)
     request, layouts = ops.convert_to_tensor([seed, draws], "int32"), []
 
     def run(rows: Any) -> list[Any]:
@@ -66,7 +66,13 @@ def moments(model: keras.Model, x: Any, kinds: list[Likelihood], draws: int, see
         return found
 
     # Noise on activations follows a row's place in its batch, which must therefore stay whole.
-    size = _BATCH if is_small and not is_by_row else max(8, 1 << (count - 1).bit_length()) if xla else count
+    size = (
+        _BATCH
+        if is_small and not is_by_row
+        else max(_FEW if is_dense else 8, 1 << (count - 1).bit_length())
+        if xla
+        else count
+    )
     found = _padded(x, structure.fixed_batch_size(model) or size, run)
     return layouts[0], [Moments(*parts) for parts in found]
 
