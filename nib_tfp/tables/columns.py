@@ -115,7 +115,7 @@ def _category(cell: Any, name: str, spellings: Mapping[Any, list[str]]) -> str:
     is_text = isinstance(cell, str | bytes)
     text = cell.decode().strip() if isinstance(cell, bytes) else "" if pd.isna(cell) is True else str(cell).strip()
     words = spellings.get(_meaning(text), [])
-    if len(words) > 1 and not is_text and not (text == "" in words):
+    if len(words) > 1 and not is_text:
         raise ValueError(
             f"Column {name!r} has {cell}, which could be any of the categories {some([*map(repr, words)])}. "
             "Read the file with pd.read_csv(..., dtype=str, keep_default_na=False)."

@@ -91,6 +91,9 @@ class _Estimator(base.BaseEstimator):
         return pd.DataFrame(X).set_axis([*map(str, names)], axis=1)
 
     def _compact(self, rows: pd.DataFrame) -> np.ndarray:
+        # A gap is only a gap here, and never a word such as "None" that pandas has read as one.
+        words = [column["name"] for column in self.columns_ if column["kind"] == "category"]
+        rows = rows.astype(dict.fromkeys(words, object)).fillna(dict.fromkeys(words, ""))
         with np.errstate(over="ignore"):
             inputs = {column["input"]: values_of(rows[column["name"]], column)[:, None] for column in self.columns_}
         if len(wrong := np.argwhere(np.isinf(x := encoding.compact(inputs, self.columns_)))):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.tensorflow
 
 def shops(count, seed=0):
     random = np.random.default_rng(seed)
-    town, size = random.choice(["Bonn", "Köln", None], count), random.normal(size=count)
+    town, size = random.choice(["Bonn", "Köln", None, "None"], count), random.normal(size=count)
     rows = pd.DataFrame({"town": town, "size": size * 1e-12, "open": random.random(count) < 0.5})
     rows["grade"] = pd.Categorical(random.integers(3, size=count))
     rows.loc[::25, "size"] = np.nan
