@@ -12,6 +12,7 @@ def main() -> None:
     name = sys.argv[1].replace("-", "_").removeprefix("train.") if len(sys.argv) > 1 else ""
     if name not in COMMANDS:
         print(f"usage: nib {{{','.join(COMMANDS)}}} [--help] ...")
+        print("Each runs `python -m train.NAME`. `nib NAME --help` says what it does.")
         sys.exit(0 if name in ("_h", "__help") else 2)
     # A module or regular package anywhere on the path would hide our namespace packages, so we name their folders.
     for package in ("train", "models"):

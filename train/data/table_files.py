@@ -30,7 +30,7 @@ def text_of(path: Path, expected: Sequence[str]) -> str:
                 limits.check_table(path, len(content))
     except ImportError as error:
         raise ValueError(
-            f'{path}: this needs a reader ({cause(error)}). For .xlsx, run: pip install ".[excel]"'
+            f"{path}: this needs a reader ({cause(error)}). For .xlsx, run: pip install openpyxl"
         ) from None
     except Exception as error:  # Each format's library has errors of its own.
         if str(error).startswith(f"{path}: "):
