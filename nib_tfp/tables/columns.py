@@ -115,6 +115,8 @@ def _category(cell: Any, name: str, spellings: Mapping[Any, list[str]]) -> str:
     is_text = isinstance(cell, str | bytes)
     text = cell.decode().strip() if isinstance(cell, bytes) else "" if pd.isna(cell) is True else str(cell).strip()
     words = spellings.get(_meaning(text), [])
+    if is_text and len(alike := [word for word in words if match_key(word) == match_key(text)]) == 1:
+        return alike[0]
     if len(words) > 1 and not is_text:
         raise ValueError(
             f"Column {name!r} has {cell}, which could be any of the categories {some([*map(repr, words)])}. "
