@@ -1,5 +1,7 @@
 """`fit` turns XLA on by itself only where that loses nothing."""
 
+import collections
+
 import keras
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from scipy import sparse
 from support import blobs, dense_net
 
 import nib_tfp
-from nib_tfp.backend import kernels
+from nib_tfp.backend import kernels, sharing
 from nib_tfp.convert.noisy_models import NoisySequential
 
 pytestmark = pytest.mark.tensorflow
@@ -23,6 +25,7 @@ def compiled(plain=None, loss="sparse_categorical_crossentropy", **settings):
 @pytest.fixture
 def traces(monkeypatch):
     """Whether XLA compiles it, for each training step that is traced."""
+    monkeypatch.setattr(sharing, "_graphs", collections.OrderedDict())
     found, step = [], keras.Model.train_step
     monkeypatch.setattr(NoisySequential, "train_step", lambda *args: found.append(kernels._in_xla()) or step(*args))
     return found
@@ -102,5 +105,6 @@ def test_a_loaded_model_is_compiled_as_it_was(tmp_path, traces):
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
     traces.clear()
+    sharing._graphs.clear()  # Or it would run the first model's step, and trace nothing.
     loaded.fit(X, Y, verbose=0)
     assert int(loaded.optimizer.iterations) == 4 and set(traces) == {True}
