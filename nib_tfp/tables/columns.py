@@ -103,7 +103,7 @@ def match_key(text: str) -> str:
 
 def _meaning(text: str) -> Any:
     """Returns what stays of a cell when a spreadsheet or pandas has read and written it."""
-    if re.fullmatch(r"[-+]?[0-9]{1,15}([.,]0+|\.[0-9]*)?", key := match_key(text)):
+    if re.fullmatch(r"[-+]?[0-9]{1,15}(,00?|\.[0-9]*)?", key := match_key(text)):
         return float(key.replace(",", "."))
     return "" if key in _READ_AS_MISSING else {"true": 1.0, "false": 0.0}.get(key, key)
 

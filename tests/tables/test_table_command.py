@@ -8,6 +8,7 @@ import pytest
 from support import ROOT, normal, refusal
 
 import nib_tfp
+from nib_tfp.tables.columns import values_of
 from train import audit, predict, table
 from train.jobs.settings import TableSettings
 from train.jobs.table import TableJob
@@ -79,3 +80,8 @@ def test_many_categories_take_memory_in_proportion_to_the_file():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert folds.front.output.shape[1] == 6000 and peak < 200e6  # All rows one-hot would take 816 MB.
+
+
+def test_a_thousand_is_not_the_category_one():
+    column = {"name": "n", "kind": "category", "categories": ["1", "x"]}
+    assert values_of(["1,0", "1.000", "1,000"], column).tolist() == ["1", "1", "1,000"]
