@@ -51,9 +51,11 @@ class _Estimator(base.BaseEstimator):
         """Returns the folds, and the held-out outputs for their `rows`."""
         seed = int(utils.check_random_state(self.random_state).randint(2**30))
         widths = [arguments.count("width", self.width)] * arguments.count("hidden_layers", self.hidden_layers, least=0)
-        for name, check in (("steps", arguments.count), ("batch_size", arguments.count)):
-            check(name, 1 if getattr(self, name) is None else getattr(self, name))
-        arguments.positive("learning_rate", 1 if self.learning_rate is None else self.learning_rate)
+        for name in ("steps", "batch_size"):
+            if (value := getattr(self, name)) is not None:
+                arguments.count(name, value)
+        if self.learning_rate is not None:
+            arguments.positive("learning_rate", self.learning_rate)
         rows = frames.typed(self._frame(X, reset=True))
         validation.check_consistent_length(rows, y, groups)
         weights = None if sample_weight is None else _weights(sample_weight, len(y))
@@ -203,8 +205,8 @@ class NIBRegressor(base.RegressorMixin, _Estimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows with the same value in `groups` are related, and stay in one fold."""
         y = utils.check_array(_targets(y), ensure_2d=False, dtype=float, input_name="y")
-        self._origin = problem.origin_of(y) or None
-        self._fit(X, y - (self._origin or 0), 0, sample_weight, groups)
+        self._origin = problem.origin_of(y)
+        self._fit(X, y - self._origin, 0, sample_weight, groups)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -217,7 +219,7 @@ class NIBRegressor(base.RegressorMixin, _Estimator):
         return lower, upper
 
     def _moved(self, values: np.ndarray) -> np.ndarray:
-        return values if self._origin is None else values.astype(float) + self._origin
+        return values.astype(float) + self._origin if self._origin else values
 
 
 def _targets(y: Any) -> np.ndarray:

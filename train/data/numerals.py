@@ -168,8 +168,8 @@ def _parse(sheet: Sheet, column: str, text: pd.Series, evident_mark: str | None)
                 "could be a decimal or thousands. Save the column without thousands separators, or with 4 decimals.",
             )
     plain = text.str.replace(_OTHER_MARK[mark], "").str.replace(",", ".")
-    values = plain.str.rstrip("%").astype(np.float64) / np.where(plain.str.endswith("%"), 100, 1)
     is_percent = plain.str.endswith("%")
+    values = plain.str.rstrip("%").astype(np.float64) / np.where(is_percent, 100, 1)
     if is_percent.mean() > 0.5 and (is_bare := ~is_percent & (values.abs() > 1)).any():
         raise sheet.fault(is_bare.idxmax(), column, "has no %, as the rest of its column does. Add it.")
     too_large = values.abs() > float(np.finfo(np.float32).max)

@@ -24,8 +24,8 @@ class PruneJob(Job):
             raise ValueError("--convnet and --image-size are for images, and --target is for a table. Leave one out.")
         if not settings.target and str(settings.data).lower().endswith((".csv", ".tsv", ".xlsx", ".parquet")):
             raise ValueError(f"{settings.data} is a table. Name the column to predict with --target.")
-        job: Any = (DenseTableJob, TableSettings) if settings.target else (ConvnetJob, ConvnetSettings)
-        self.job = job[0](job[1](draws=0, data=settings.data, size=settings.size, **reading(settings)))
+        given: dict[str, Any] = reading(settings, draws=0, data=settings.data, size=settings.size)
+        self.job = DenseTableJob(TableSettings(**given)) if settings.target else ConvnetJob(ConvnetSettings(**given))
         self.settings, self.data = settings, self.job.data
 
     def default_name(self) -> str:
